@@ -1,0 +1,32 @@
+"""Generalised linear models on JAX."""
+
+from jaxglm import families
+from jaxglm.alerts import ConvergenceWarning, PredictionWarning, SeparationWarning
+from jaxglm.api.fit import fit
+from jaxglm.api.glm import glm
+from jaxglm.families import Extra, Family
+from jaxglm.inputs.options import Options
+from jaxglm.penalties import ridge
+from jaxglm.results.fit import Fit
+from jaxglm.results.fits import Fits
+from jaxglm.solvers.solve import Solution, solve
+from jaxglm.solvers.status import Status
+
+__version__ = "0.1.0"
+__all__ = [
+    "ConvergenceWarning",
+    "Extra",
+    "Family",
+    "Fit",
+    "Fits",
+    "Options",
+    "PredictionWarning",
+    "SeparationWarning",
+    "Solution",
+    "Status",
+    "families",
+    "fit",
+    "glm",
+    "ridge",
+    "solve",
+]

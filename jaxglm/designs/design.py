@@ -1,0 +1,25 @@
+"""The products that fitting needs from X."""
+
+from jax import Array
+
+from jaxglm.pytrees import Pytree
+
+
+class Design(Pytree):
+    """An n by p matrix. Each product takes a stack of K vectors, with rows on the last axis."""
+
+    def matvec(self, coef: Array) -> Array:
+        """`X @ b` for each b: from (K, p) to (K, n)."""
+        raise NotImplementedError
+
+    def rmatvec(self, values: Array) -> Array:
+        """`X.T @ v` for each v: from (K, n) to (K, p)."""
+        raise NotImplementedError
+
+    def gram(self, weights: Array) -> Array:
+        """`X.T @ diag(w) @ X` for each w, which may be negative: from (K, n) to (K, p, p)."""
+        raise NotImplementedError
+
+    def squares(self, weights: Array, centres: Array) -> Array:
+        """Each column's weighted sum of squares about its centre: from (n,) and (p,) to (p,)."""
+        raise NotImplementedError

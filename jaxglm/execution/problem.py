@@ -1,0 +1,144 @@
+"""Fits that wait to be run, and their outcomes, as NumPy arrays."""
+
+import dataclasses
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from jaxglm.designs import Dense
+from jaxglm.execution.columns import Columns, aligned_empty, take_rows
+from jaxglm.execution.separation import Separation
+from jaxglm.model import Hints, Model
+from jaxglm.rows import Rows
+from jaxglm.solvers.procedure import Estimate
+from jaxglm.solvers.status import Status
+
+
+class Table(NamedTuple):
+    """Rows of positive weight."""
+
+    columns: Columns
+    y: np.ndarray
+    weights: np.ndarray
+    offset: np.ndarray
+    """Shape (n, width)."""
+    metric: np.ndarray | None = None
+
+    def take(self, index: np.ndarray) -> "Table":
+        """A copy of some rows."""
+        columns = Columns([self.columns.gather(index).T], len(index))
+        return Table(columns, *(None if array is None else take_rows(array, index) for array in self[1:]))
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """One model, to be fitted to each of several groups of a table's rows."""
+
+    table: Table
+    order: np.ndarray | None
+    """The rows, sorted by group. None if they are in order already."""
+    bounds: np.ndarray
+    """Group g is `order[bounds[g] : bounds[g + 1]]`."""
+    model: Model
+    hints: Hints
+    """With a leading axis of groups."""
+    dtype: np.dtype
+    least_width: int = 0
+    """The width of a related problem whose compiled program this one should reuse, if it is small."""
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The number of rows in each group."""
+        return np.diff(self.bounds)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)
+
+    def take(self, groups: np.ndarray) -> "Problem":
+        """Some of the groups, with a table of their own that is in order."""
+        sizes = self.sizes[groups]
+        bounds = np.concatenate([[0], sizes.cumsum()])
+        positions = np.arange(bounds[-1]) + np.repeat(self.bounds[groups] - bounds[:-1], sizes)
+        table = self.table.take(positions if self.order is None else self.order[positions])
+        return self.replace(table=table, order=None, bounds=bounds, hints=self.hints_of(groups))
+
+    def hints_of(self, groups: np.ndarray | int) -> Hints:
+        """The hints of some groups."""
+        return Hints(*(None if array is None else array[groups] for array in vars(self.hints).values()))
+
+    def pack(self, groups: np.ndarray, width: int, length: int, careful: bool) -> tuple[Rows, Any]:
+        """The groups' rows, padded to one shape, and the axis of each leaf that runs over the groups."""
+        table, sizes, steps = self.table, self.bounds[groups + 1] - self.bounds[groups], np.arange(length)
+        real = steps < sizes[:, None]
+        index = self.bounds[groups, None] + steps * real
+        index = index if self.order is None else self.order.take(index)
+        columns = aligned_empty((len(groups), width, length), self.dtype)
+        table.columns.fill(columns.swapaxes(0, 1)[: table.columns.width], index)
+        columns[:, table.columns.width :] = 0
+        metric = None
+        if careful:
+            metric = shares(real if table.metric is None else real * table.metric[index], self.dtype)
+        rows = Rows(
+            Dense(columns),
+            take_rows(table.y, index).astype(self.dtype, copy=False),
+            shares(real * gather(table.weights, index), self.dtype),
+            gather(table.offset, index).swapaxes(1, 2).astype(self.dtype, order="C"),
+            metric,
+        )
+        return rows, 0
+
+
+def constant(value: float, *shape: int) -> np.ndarray:
+    """Stands for an argument that was left out, and takes no memory."""
+    return np.broadcast_to(np.float64(value), shape)
+
+
+def gather(array: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """`array[index]`, at no cost for a `constant`."""
+    if array.strides[0] == 0 and len(array):
+        return np.broadcast_to(array[0], index.shape + array.shape[1:])
+    return take_rows(array, index)
+
+
+def shares(weights: np.ndarray, dtype: np.dtype) -> Any:
+    """Weights that sum to 1 along the last axis."""
+    return (weights / weights.sum(-1, keepdims=True)).astype(dtype, copy=False)
+
+
+def default_hints(model: Model, total_weight: np.ndarray, dtype: np.dtype) -> Hints:
+    """Estimate every parameter, from the family's own start."""
+    groups, extras = len(total_weight), len(model.family.extras)
+    free = np.broadcast_to(True, (groups, model.layout.uses.size + extras))
+    return Hints(total_weight.astype(dtype), free, np.full((groups, extras), np.nan, dtype))
+
+
+class Outcome(NamedTuple):
+    """An `Estimate` for each group, and what was learnt of the separated ones."""
+
+    estimates: Any
+    separations: dict[int, Separation]
+
+    @classmethod
+    def empty(cls, problem: Problem) -> "Outcome":
+        """The outcome of having no rows."""
+        (groups, size), columns = problem.hints.free.shape, len(problem.model.layout.intercept)
+        estimates = Estimate(
+            params=np.full((groups, size), np.nan),
+            cov=np.zeros((groups, size, size)),
+            free=np.zeros((groups, size), bool),
+            status=np.full(groups, Status.NO_DATA, np.int32),
+            steps=np.zeros(groups, int),
+            conditioning=np.ones(groups),
+            effective_df=np.zeros(groups),
+            pearson=np.zeros(groups),
+            null=np.zeros((groups, columns, columns)),
+            norms=np.zeros((groups, columns)),
+        )
+        return cls(estimates, {})
+
+    def store(self, groups: np.ndarray, estimates: Estimate) -> None:
+        """Record the first `len(groups)` entries of a batch."""
+        for whole, part in zip(self.estimates, estimates, strict=True):
+            if part is not None:
+                whole[groups] = np.asarray(part)[: len(groups)]

@@ -1,0 +1,32 @@
+"""A family's functions applied to NumPy rows, in pieces of a few fixed sizes."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxglm.families import Likelihood
+
+PIECE = 1 << 15
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _apply(function: Callable[..., Any], static: tuple[Any, ...], family: Likelihood, *arrays: Any) -> Any:
+    return function(family, *static, *arrays)
+
+
+def map_rows(
+    function: Callable[..., Any], family: Likelihood, *arrays: np.ndarray, static: tuple[Any, ...] = ()
+) -> Any:
+    """`function(family, *static, *arrays)`, where rows lie on the last axis of every argument and result."""
+    count = arrays[0].shape[-1]
+    size = 1024 if count <= 1024 else PIECE
+    results = []
+    for first in range(0, max(count, 1), size):
+        pieces = [np.ones((*array.shape[:-1], size), family.dtype) for array in arrays]
+        for piece, array in zip(pieces, arrays, strict=True):
+            piece[..., : count - first] = array[..., first : first + size]
+        results.append(_apply(function, static, family, *pieces))
+    return jax.tree.map(lambda *parts: np.concatenate([np.asarray(part) for part in parts], -1)[..., :count], *results)

@@ -1,0 +1,62 @@
+"""JAX's settings for eager work, and threads that share that work among CPU cores."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import jax
+import numpy as np
+import psutil
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+@contextlib.contextmanager
+def eager_settings() -> Iterator[None]:
+    """Float64 and NumPy's rules, in this thread alone. NaN marks what is missing, so it raises no warning."""
+    with (
+        jax.enable_x64(True),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        np.errstate(all="ignore"),
+    ):
+        yield
+
+
+def on_cpu() -> bool:
+    """Whether JAX computes on the host's own cores."""
+    return jax.default_backend() == "cpu"
+
+
+@functools.cache
+def worker_count() -> int:
+    """XLA runs a cache-sized program on one core, so each core gets a thread."""
+    process = psutil.Process()
+    return min(len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count(), 16)
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(worker_count(), thread_name_prefix="jaxglm")
+
+
+def in_parallel(function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
+    """`map` under `eager_settings`, with the results in order."""
+    run = eager_settings()(function)
+    return _pool().map(run, tasks) if len(tasks) > 1 else map(run, tasks)
+
+
+def for_each(function: Callable[[Task], None], tasks: Sequence[Task]) -> None:
+    """`in_parallel`, for the side effects."""
+    for _ in in_parallel(function, tasks):
+        pass
+
+
+def spans(count: int, size: int) -> list[slice]:
+    """Consecutive slices that cover `range(count)`."""
+    return [slice(first, min(first + size, count)) for first in range(0, count, size)]

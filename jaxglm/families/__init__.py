@@ -1,0 +1,51 @@
+"""Families: the likelihood of one row, and a link."""
+
+from collections.abc import Callable
+
+from jax.typing import DTypeLike
+
+from jaxglm.families.binomial import binomial, quasibinomial
+from jaxglm.families.custom import trace_family
+from jaxglm.families.family import Extra, Family
+from jaxglm.families.gamma import gamma, inverse_gaussian
+from jaxglm.families.gaussian import gaussian
+from jaxglm.families.likelihood import Likelihood
+from jaxglm.families.links import power_link
+from jaxglm.families.multinomial import multinomial
+from jaxglm.families.negative_binomial import negative_binomial
+from jaxglm.families.poisson import poisson, quasipoisson
+from jaxglm.families.tweedie import tweedie
+from jaxglm.pytrees import cast_floats
+
+__all__ = [
+    "Extra",
+    "Family",
+    "binomial",
+    "gamma",
+    "gaussian",
+    "inverse_gaussian",
+    "multinomial",
+    "negative_binomial",
+    "poisson",
+    "power_link",
+    "quasibinomial",
+    "quasipoisson",
+    "tweedie",
+]
+
+BUILT_IN: dict[str, Callable[..., Likelihood]] = {
+    name: globals()[name] for name in __all__ if name not in ("Extra", "Family", "power_link")
+}
+
+
+def resolve(family: str | Family, dtype: DTypeLike) -> Likelihood:
+    """Whatever a user may pass as `family`, ready to compute in one dtype."""
+    if isinstance(family, str) and family in BUILT_IN:
+        family = BUILT_IN[family]()
+    if isinstance(family, Likelihood):
+        return cast_floats(family, dtype)
+    if isinstance(family, Family):
+        return trace_family(family.definition, dtype)
+    if family in BUILT_IN.values():
+        return resolve(family(), dtype)
+    raise ValueError(f"unknown family {family!r}; give a Family or one of {', '.join(BUILT_IN)}")

@@ -1,0 +1,202 @@
+"""A user's `Family` in the form that the solver uses."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+from jaxglm.families.family import Definition, Extra
+from jaxglm.families.likelihood import Likelihood, Point
+from jaxglm.families.links import Link
+from jaxglm.families.snapshot import Snapshot, snapshot
+from jaxglm.linalg import dot
+from jaxglm.pytrees import static
+
+
+def _over_rows(function: Snapshot, *args: Array) -> Array:
+    return jax.vmap(function, in_axes=-1, out_axes=-1)(*args)
+
+
+class CustomLink(Link):
+    inverse_link: Snapshot
+    link: Snapshot | None
+    name = "custom"
+    unitless = False
+
+    def inverse(self, eta: Array) -> Array:
+        return _over_rows(self.inverse_link, eta)
+
+
+class Custom(Likelihood):
+    """Row functions of `y`, `eta` and the extras. The inverse link is traced into each, for XLA to simplify."""
+
+    link: CustomLink
+    row_functions: dict[str, Snapshot]
+    label: str = static()
+    declared: tuple[tuple[str, Extra], ...] = static()
+    parts: tuple[str, ...] = static()
+    exact_tails = False
+
+    def __str__(self) -> str:
+        return self.label
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.label
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        return tuple(f"{part}:" for part in self.parts)
+
+    @property
+    def extras(self) -> tuple[str, ...]:
+        return tuple(name for name, _ in self.declared)
+
+    @property
+    def has_deviance(self) -> bool:  # type: ignore[override]
+        return "deviance" in self.row_functions
+
+    @property
+    def observed_information(self) -> bool:
+        return "variance" not in self.row_functions
+
+    @property
+    def dtype(self) -> type:
+        return self.link.inverse_link.dtype
+
+    @property
+    def has_optimum(self) -> bool:
+        return False
+
+    def aux(self, extra: Array) -> dict[str, Array]:
+        return {name: _constrain(bounds, extra[index]) for index, (name, bounds) in enumerate(self.declared)}
+
+    def _call(self, function: str, y: Array, at: Point) -> Array:
+        extras = [jnp.broadcast_to(value, y.shape) for value in self.aux(at.extra).values()]
+        return _over_rows(self.row_functions[function], y, at.eta, *extras)
+
+    def kernel(self, y: Array, at: Point) -> Array:
+        return self._call("loglik", y, at)
+
+    def deviance(self, y: Array, at: Point) -> Array:
+        return self._call("deviance", y, at)
+
+    def variance(self, at: Point) -> Array:
+        return self._call("variance", at.eta, at)
+
+    def expected_kernel(self, y: Array, at: Point, truth: Point) -> Array:
+        variance = self.variance(truth)
+        return -((self.mean(at) - self.mean(truth)) ** 2) / (2 * jnp.where(variance > 0, variance, 1))
+
+    def start(self, y: Array, weights: Array, offset: Array) -> Point:
+        """The best of a spread of intercepts, since nothing is known of the link's domain or of the units."""
+        extra = jnp.zeros(len(self.declared), y.dtype)
+        mean, centre = dot(weights, y), dot(offset, weights)
+        guesses = [jnp.zeros_like(mean), mean, jnp.log(mean), jnp.log(mean / (1 - mean)), 1 / mean, mean**-2]
+        guesses += [jnp.sqrt(mean), jnp.ones_like(mean), -jnp.ones_like(mean)]
+        shifts = [centre] * len(guesses) + [offset.min(-1), offset.max(-1)]
+        intercepts = jnp.stack([guess - shift for guess, shift in zip([*guesses, 1, -1], shifts, strict=True)])
+        if self.parts:  # each part is also tried alone, the others at zero
+            alone = intercepts[:, None] * jnp.eye(self.width, dtype=y.dtype)
+            intercepts = jnp.concatenate([intercepts, alone.reshape(-1, self.width)])
+        elif self.link.link is not None:
+            intercepts = jnp.concatenate([intercepts, (self.link.link(mean) - centre)[None]])
+        losses = lax.map(lambda b: self._misfit(y, weights, self.point(b[:, None] + offset, extra)), intercepts)
+        return Point(intercepts[jnp.where(jnp.isfinite(losses), losses, jnp.inf).argmin()], extra)
+
+    def _misfit(self, y: Array, weights: Array, at: Point) -> Array:
+        return -dot(weights, self.kernel(y, at))
+
+
+class Quasi(Custom):
+    """A quasi-likelihood: the integral of `(y - mu) / variance(mu)`, whose derivatives need no integration."""
+
+    free_dispersion = True
+    has_density = False
+
+    def kernel(self, y: Array, at: Point) -> Array:
+        return _quasi_integral(self.row_functions["variance_of_mean"], y, self.mean(at))
+
+    def deviance(self, y: Array, at: Point) -> Array:
+        return super().deviance(y, at) if "deviance" in self.row_functions else -2 * self.kernel(y, at)
+
+    @property
+    def has_deviance(self) -> bool:  # type: ignore[override]
+        return True
+
+
+_STEPS = np.arange(-24, 25) / 8
+_NODES = 1 / (1 + np.exp(math.pi * np.sinh(_STEPS)))
+_NODE_WEIGHTS = math.pi / 8 * np.cosh(_STEPS) * _NODES * (1 - _NODES)
+
+
+def _integrate(variance: Snapshot, y: Array, mean: Array) -> Array:
+    """Tanh-sinh quadrature from y to the mean, which copes with a variance that vanishes at y."""
+
+    def add_node(total: Array, node: Array) -> tuple[Array, None]:
+        spread = _over_rows(variance, y + node[0] * (mean - y))
+        return total + jnp.where(spread > 0, node[0] * node[1] / spread, 0), None
+
+    nodes = jnp.stack([_NODES, _NODE_WEIGHTS], 1).astype(y.dtype)
+    area = lax.scan(add_node, jnp.zeros_like(mean), nodes)[0]
+    return jnp.where(_over_rows(variance, mean) > 0, -((y - mean) ** 2) * area, jnp.where(y == mean, 0, jnp.nan))
+
+
+@jax.custom_jvp
+def _quasi_integral(variance: Snapshot, y: Array, mean: Array) -> Array:
+    return _integrate(variance, y, mean)
+
+
+@_quasi_integral.defjvp
+def _quasi_integral_jvp(primals: tuple[Snapshot, Array, Array], tangents: Any) -> tuple[Array, Array]:
+    # Only the slope in the mean is given. The score is built from it, and is then differentiated in everything.
+    variance, y, mean = primals
+    spread = _over_rows(variance, mean)
+    return _quasi_integral(*primals), (y - mean) / jnp.where(spread > 0, spread, 1) * tangents[2]
+
+
+def _constrain(extra: Extra, free: Array) -> Array:
+    """A smooth map onto the parameter's interval that takes zero to its start."""
+    start, lower, upper = extra
+    if math.isfinite(lower) and math.isfinite(upper):
+        return lower + (upper - lower) * jax.nn.sigmoid(free + math.log((start - lower) / (upper - start)))
+    bound = lower if math.isfinite(lower) else upper
+    return bound + (start - bound) * jnp.exp(free) if math.isfinite(bound) else start + free
+
+
+def trace_family(definition: Definition, dtype: DTypeLike) -> Likelihood:
+    """Trace a custom family's functions on one row, and check what they return."""
+    functions, names = definition.functions, list(definition.extras)
+    scalar = jax.ShapeDtypeStruct((), dtype)
+    eta = jax.ShapeDtypeStruct((len(definition.predictors),) if definition.predictors else (), dtype)
+
+    def trace(name: str, function: Callable[..., Any], *args: jax.ShapeDtypeStruct) -> Snapshot:
+        try:
+            traced = snapshot(lambda *values: jnp.asarray(function(*values), dtype), *args)
+        except jax.errors.JAXTypeError as error:
+            advice = "use jax.numpy and jnp.where in place of NumPy, math and if"
+            raise TypeError(f"the family's {name} cannot be traced by JAX; {advice}") from error
+        if traced.shape != () and not (name == "inverse_link" and definition.predictors and len(traced.shape) == 1):
+            raise ValueError(f"the family's {name} must return one number for one row, not shape {traced.shape}")
+        return traced
+
+    def of_row(name: str) -> Snapshot:
+        def row(y: Array, eta: Array, *extras: Array) -> Array:
+            mu = functions["inverse_link"](eta)
+            arguments = (mu,) if name == "variance" else (y, mu)
+            return functions[name](*arguments, **dict(zip(names, extras, strict=True)))
+
+        return trace(name, row, scalar, eta, *[scalar] * len(names))
+
+    forward = trace("link", functions["link"], scalar) if "link" in functions else None
+    link = CustomLink(trace("inverse_link", functions["inverse_link"], eta), forward)
+    rows = {name: of_row(name) for name in ("loglik", "variance", "deviance") if name in functions}
+    if "loglik" not in functions:
+        rows["variance_of_mean"] = trace("variance", functions["variance"], scalar)
+    kind = Custom if "loglik" in functions else Quasi
+    return kind(link, rows, definition.name, tuple(definition.extras.items()), definition.predictors)

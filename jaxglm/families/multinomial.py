@@ -1,0 +1,123 @@
+"""The multinomial logit family. Inside the solver, y is the index of a class."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxglm.families.likelihood import Likelihood, Point
+from jaxglm.families.links import Link, Logit, choose_link
+from jaxglm.families.special import log1p
+from jaxglm.linalg import dot
+from jaxglm.pytrees import static
+
+UNREACHABLE = 1000.0
+"""A gap in log-odds at which a probability is exactly zero."""
+
+
+class Classes(Likelihood):
+    """A family for a response that is one of several `levels`."""
+
+    levels: tuple[Hashable, ...] | None = static(default=None)
+    support = "the index of one of the family's levels"
+    response = "classes"
+
+    @property
+    def classes(self) -> tuple[Hashable, ...]:
+        """The levels, which must be known by now."""
+        if self.levels is None:
+            raise ValueError(f"solve cannot count classes under a trace: pass families.{self.name}(levels=...)")
+        return self.levels
+
+    def with_levels(self, levels: tuple[Hashable, ...]) -> Self:
+        return self.replace(levels=levels)
+
+    def in_support(self, y: Any) -> Any:
+        return (y >= 0) & (y < len(self.classes)) & (y == y.round())
+
+    @property
+    def separable(self) -> bool:
+        return True
+
+    def indicators(self, y: Any) -> Any:
+        """A boolean row for each class."""
+        return y == np.arange(len(self.classes), dtype=y.dtype)[:, None]
+
+    def shares(self, y: Array, weights: Array) -> Array:
+        """Each class's share of the weight, kept off zero."""
+        shares = dot(self.indicators(y).astype(y.dtype), weights)
+        return jnp.where(shares > 0, shares, 0.01)
+
+
+def distinct_levels(levels: Iterable[Hashable] | None) -> tuple[Hashable, ...] | None:
+    """The `levels` argument of a family, checked."""
+    if levels is None:
+        return None
+    listed = tuple(levels)
+    if len(set(listed)) < max(len(listed), 2):
+        raise ValueError(f"levels must hold at least two classes, each once, not {list(listed)}")
+    return listed
+
+
+class Multinomial(Classes):
+    symmetric: bool = static(default=False)
+    """Whether the first class has a predictor too."""
+    name = "multinomial"
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        return tuple(f"{level}:" for level in self.classes[not self.symmetric :])
+
+    def for_penalty(self) -> Self:
+        return self.replace(symmetric=True)
+
+    @property
+    def offset_width(self) -> int:
+        return len(self.classes) - 1
+
+    def full_offset(self, offset: Any) -> Any:
+        if not self.symmetric:
+            return offset
+        logits = offset.__array_namespace__().pad(offset, ((0, 0), (1, 0)))
+        return logits - logits.mean(1, keepdims=True)
+
+    def _logits(self, eta: Any) -> Any:
+        return eta if self.symmetric else eta.__array_namespace__().pad(eta, ((1, 0), (0, 0)))
+
+    def _log_probabilities(self, eta: Array) -> Array:
+        logits = self._logits(eta)
+        # Measuring from the likeliest class keeps its score exact as its probability nears 1.
+        likeliest = self.indicators(lax.stop_gradient(logits).argmax(0).astype(eta.dtype))
+        gaps = logits - jnp.where(likeliest, logits, 0).sum(0)
+        return gaps - log1p(jnp.where(likeliest, 0, jnp.exp(gaps)).sum(0))
+
+    def kernel(self, y: Array, at: Point) -> Array:
+        kernel = -self.deviance(y, at) / 2
+        # Adding a constant to every predictor changes no probability. This term picks the fit that sums to zero.
+        return kernel - at.eta.mean(0) ** 2 if self.symmetric else kernel
+
+    def start(self, y: Array, weights: Array, offset: Array) -> Point:
+        logits = jnp.log(self.shares(y, weights))
+        return Point(logits - logits.mean() if self.symmetric else logits[1:] - logits[0], jnp.zeros(0, y.dtype))
+
+    def margins(self, y: Any, move: Any) -> tuple[Any, Any]:
+        observed, logits = self.indicators(y), self._logits(move)
+        return (observed * logits).sum(0) - logits, ~observed
+
+    def limit(self, eta: np.ndarray, move: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        logits = self._logits(move)
+        gaps = np.where(logits < logits.max(0) - noise, -UNREACHABLE, 0)
+        return eta + (gaps - gaps.mean(0) if self.symmetric else gaps[1:] - gaps[0])
+
+    def mean(self, at: Point, dispersion: Array | float = 1.0) -> Array:
+        return jnp.exp(self._log_probabilities(at.eta))
+
+    def deviance(self, y: Array, at: Point) -> Array:
+        return -2 * jnp.where(self.indicators(y), self._log_probabilities(at.eta), 0).sum(0)
+
+
+def multinomial(link: str | Link = "logit", *, levels: Iterable[Hashable] | None = None) -> Likelihood:
+    """Unordered classes. The first of `levels` is the reference; left out, they are read from the response."""
+    return Multinomial(choose_link(link, "multinomial", Logit), distinct_levels(levels))

@@ -1,0 +1,72 @@
+"""The negative binomial family, written in `alpha = 1 / theta` so that the Poisson limit is an ordinary point."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxglm.families.likelihood import Likelihood, Point, Spread
+from jaxglm.families.links import Link, Log, Power, choose_link
+from jaxglm.families.parameters import checked, reciprocal_or_infinity, vanishing, vanishing_start
+from jaxglm.families.poisson import NonNegative
+from jaxglm.families.special import log1p, log1p_over_x, poisson_saturated, stirling_error
+from jaxglm.linalg import dot
+
+
+class NegativeBinomial(NonNegative):
+    theta: Array | None = None
+    name = "negative_binomial"
+
+    @property
+    def extras(self) -> tuple[str, ...]:
+        return ("theta",) if self.theta is None else ()
+
+    def aux(self, extra: Array) -> dict[str, Array]:
+        return {"theta": reciprocal_or_infinity(self.alpha(extra)) if self.theta is None else self.theta}
+
+    def alpha(self, extra: Array) -> Array:
+        """The reciprocal of theta."""
+        return vanishing(extra[0]) if self.theta is None else 1 / jnp.asarray(self.theta)
+
+    def kernel(self, y: Array, at: Point) -> Array:
+        kernel = -self.deviance(y, at) / 2
+        return kernel + self._saturated(y, at) if self.extras else kernel
+
+    def _saturated(self, y: Array, at: Point) -> Array:
+        """The log-density at a mean of y, less its Poisson limit."""
+        alpha = self.alpha(at.extra)
+        return stirling_error(alpha / (1 + alpha * y)) - stirling_error(alpha) - log1p(alpha * y) / 2
+
+    def expected_kernel(self, y: Array, at: Point, truth: Point) -> Array:
+        # The mean and theta are orthogonal. Theta's own information is the observed one, as in R.
+        for_mean = -self.deviance(self.mean(truth), Point(at.eta, truth.extra)) / 2
+        return for_mean + self.kernel(y, Point(truth.eta, at.extra)) if self.extras else for_mean
+
+    def start(self, y: Array, weights: Array, offset: Array) -> Point:
+        start = super().start(y, weights, offset)
+        if not self.extras:
+            return start
+        mean = dot(weights, y)
+        excess = (dot(weights, (y - mean) ** 2) - mean) / mean**2
+        return start._replace(extra=vanishing_start(jnp.clip(jnp.nan_to_num(excess) / 2, 0.05, 5))[None])
+
+    def variance(self, at: Point) -> Array:
+        mean = self.mean(at)
+        return mean + self.alpha(at.extra) * mean**2
+
+    def deviance(self, y: Array, at: Point) -> Array:
+        alpha, mean = self.alpha(at.extra), self.mean(at)
+        counted = y > jnp.finfo(y.dtype).tiny ** 0.25  # below it, derivatives of 1 / mean overflow
+        relative = jnp.where(counted, y - mean, 0) / (jnp.where(counted, mean, 1) * (1 + alpha * y))
+        # Past the edge of an identity link a zero goes on as under Poisson, so that steps do not jam there.
+        alpha = jnp.where(mean < 0, 0, alpha) if isinstance(self.link, Power) else alpha
+        shrunk = (y - mean) / (1 + alpha * mean)
+        return 2 * (y * log1p(relative) - shrunk * log1p_over_x(alpha * shrunk))
+
+    def log_density(self, y: Array, at: Point, spread: Spread) -> Array:
+        return spread.weights * (poisson_saturated(y) + self._saturated(y, at) - self.deviance(y, at) / 2)
+
+
+def negative_binomial(link: str | Link = "log", *, theta: ArrayLike | None = None) -> Likelihood:
+    """Counts with variance `mu + mu**2 / theta`. Left out, `theta` is estimated."""
+    theta = checked("theta", theta, lambda value: value > 0, "above zero")
+    return NegativeBinomial(choose_link(link, "negative_binomial", Log, Power), theta)

@@ -1,0 +1,1 @@
+"""From an optimum to estimates, uncertainty, measures of fit and predictions."""

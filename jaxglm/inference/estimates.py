@@ -1,0 +1,225 @@
+"""Every statistic of a batch of fits, with a leading axis of groups. Each is computed when first read."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import special
+
+from jaxglm.execution.problem import Outcome
+from jaxglm.execution.rowwise import map_rows
+from jaxglm.execution.threads import eager_settings
+from jaxglm.families import Likelihood
+from jaxglm.inference import measures
+from jaxglm.inference.fitting import group_totals
+from jaxglm.inference.predictor import Predictor
+from jaxglm.inputs.sample import Sample
+from jaxglm.model import Model
+from jaxglm.solvers.status import Status
+
+Value = TypeVar("Value")
+_STATUS_WORDS = np.array([status.name.lower() for status in Status], object)
+
+
+def lazy(compute: Callable[[Any], Value]) -> "functools.cached_property[Value]":
+    """A cached property that runs under `eager_settings`. An array is made read-only, since others derive from it."""
+
+    @functools.wraps(compute)
+    def guarded(self: Any) -> Value:
+        with eager_settings():
+            value = compute(self)
+        if isinstance(value, np.ndarray):
+            value.flags.writeable = False
+        return value
+
+    return functools.cached_property(guarded)
+
+
+def _aux_and_slopes(family: Likelihood, extra: Array) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Each extra has a scale of its own, so one direction gives every slope."""
+
+    def aux(at: Array) -> dict[str, Array]:
+        return {name: jnp.broadcast_to(value, at.shape[1:]) for name, value in family.aux(at).items()}
+
+    return jax.jvp(aux, (extra,), (jnp.ones_like(extra),))
+
+
+class Estimates:
+    """The statistics follow R's conventions."""
+
+    def __init__(self, model: Model, outcome: Outcome, sample: Sample, dtype: np.dtype) -> None:
+        self.model, self.family, self.dtype = model, model.family, dtype
+        self.raw, self.separations = outcome
+        self.predictor = Predictor(model, outcome)
+        self.count = len(self.raw.status)
+        self.positions = np.flatnonzero(model.layout.uses)
+        """Where each reported coefficient stands among the parameters."""
+        self._sample: Sample | None = sample
+
+    @property
+    def sample(self) -> Sample:
+        """The training rows."""
+        if self._sample is None:
+            raise ValueError("this needs the training rows, which keep_data=False left out; use predict(data)")
+        return self._sample
+
+    def forget_rows(self) -> None:
+        """Compute what needs the training rows, then let them go."""
+        _ = self.nobs, self.dispersion, self.deviance, self.null_deviance, self.loglik
+        self._sample = None
+
+    @lazy
+    def status(self) -> np.ndarray:
+        return _STATUS_WORDS[self.raw.status]
+
+    @lazy
+    def steps(self) -> np.ndarray:
+        return self.raw.steps
+
+    @lazy
+    def aliased(self) -> np.ndarray:
+        return ~self.raw.free[:, self.positions] & (self.raw.status != Status.NO_DATA)[:, None]
+
+    @lazy
+    def limits(self) -> np.ndarray:
+        """What each diverging coefficient tends to, and 0 for the others."""
+        limits = np.zeros(self.aliased.shape)
+        for group, separation in self.separations.items():
+            limits[group] = separation.limits.ravel()[self.positions]
+        return limits
+
+    @lazy
+    def coef(self) -> np.ndarray:
+        finite = self.predictor.coef.reshape(self.count, -1)[:, self.positions]
+        return np.where(self.aliased, np.nan, np.where(self.limits == 0, finite, self.limits))
+
+    @lazy
+    def has_errors(self) -> np.ndarray:
+        """Which groups have valid standard errors."""
+        return np.isin(self.raw.status, (Status.CONVERGED, Status.SEPARATION)) & (self.model.penalty is None)
+
+    @lazy
+    def _scale(self) -> np.ndarray:
+        """Each coefficient's factor on the root of the inverse information; NaN if it has no standard error."""
+        return np.where(self.has_errors[:, None] & np.isfinite(self.coef), np.sqrt(self.dispersion)[:, None], np.nan)
+
+    @lazy
+    def cov(self) -> np.ndarray:
+        return self.raw.cov[:, self.positions[:, None], self.positions] * self._scale[:, None] * self._scale[..., None]
+
+    @lazy
+    def se(self) -> np.ndarray:
+        return np.sqrt(self.raw.cov[:, self.positions, self.positions]) * self._scale
+
+    @lazy
+    def statistic(self) -> np.ndarray:
+        return self.coef / self.se
+
+    @property
+    def uses_t(self) -> bool:
+        """Whether tests and intervals use Student's t, rather than the normal distribution."""
+        return self.family.free_dispersion
+
+    @lazy
+    def p_value(self) -> np.ndarray:
+        tail = -abs(self.statistic)
+        return 2 * (special.stdtr(self.df_resid[:, None], tail) if self.uses_t else special.ndtr(tail))
+
+    def critical_value(self, level: float, groups: slice = slice(None)) -> np.ndarray:
+        """For each group, the number of standard errors in half a Wald interval."""
+        if not 0 < level < 1:
+            raise ValueError(f"level must be between 0 and 1, not {level}")
+        upper, df = (1 + level) / 2, self.df_resid[groups]
+        return special.stdtrit(df, upper) if self.uses_t else np.full(len(df), special.ndtri(upper))
+
+    def conf_int(self, level: float, groups: slice = slice(None)) -> np.ndarray:
+        """Wald intervals, shape (groups, k, 2)."""
+        margin = self.critical_value(level, groups)[:, None] * self.se[groups]
+        return np.stack([self.coef[groups] - margin, self.coef[groups] + margin], -1)
+
+    @lazy
+    def _aux(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        family = self.family
+        if not family.extras:
+            return {
+                name: np.full(self.count, float(value)) for name, value in family.aux(self.predictor.extra).items()
+            }, {}
+        values, slopes = map_rows(_aux_and_slopes, family, self.predictor.extra.T)
+        variances = np.diagonal(self.raw.cov, 0, 1, 2)[:, -len(family.extras) :].T
+        errors = {
+            name: np.where(self.has_errors & np.isfinite(values[name]), abs(slopes[name]) * np.sqrt(variance), np.nan)
+            for name, variance in zip(family.extras, variances, strict=True)
+        }
+        return values, errors
+
+    @property
+    def aux(self) -> dict[str, np.ndarray]:
+        return self._aux[0]
+
+    @property
+    def aux_se(self) -> dict[str, np.ndarray]:
+        return self._aux[1]
+
+    @lazy
+    def nobs(self) -> np.ndarray:
+        return _whole_if_possible(group_totals(self.sample.points.groups, self.count, self.sample.freq_weights))
+
+    @lazy
+    def df_model(self) -> np.ndarray:
+        """The rank, or the effective number of coefficients under a penalty."""
+        return (~self.aliased).sum(1) * (self.nobs > 0) if self.model.penalty is None else self.raw.effective_df
+
+    @lazy
+    def df_resid(self) -> np.ndarray:
+        return self.nobs - self.df_model
+
+    @lazy
+    def dispersion(self) -> np.ndarray:
+        if not self.family.free_dispersion:
+            return np.ones(self.count)
+        pearson = (
+            measures.total(measures.pearson, self.predictor, self.sample) if self.separations else self.raw.pearson
+        )
+        return np.where(self.predictor.has_estimate & (self.df_resid > 0), pearson / self.df_resid, np.nan)
+
+    @lazy
+    def deviance(self) -> np.ndarray:
+        if not self.family.has_deviance:
+            return np.full(self.count, np.nan)
+        return measures.total(measures.deviance, self.predictor, self.sample)
+
+    @lazy
+    def null_deviance(self) -> np.ndarray:
+        return (
+            measures.null_deviance(self.predictor, self.sample, self.dtype)
+            if self.family.has_deviance
+            else self.deviance
+        )
+
+    @lazy
+    def loglik(self) -> np.ndarray:
+        if not self.family.has_density:
+            return np.full(self.count, np.nan)
+        if not self.family.free_dispersion:
+            return measures.total(measures.loglik, self.predictor, self.sample)
+        loglik = measures.total(measures.loglik, self.predictor, self.sample, self.deviance / self.nobs)
+        return np.where(self.deviance == 0, np.inf, loglik)
+
+    def _criterion(self, price: np.ndarray | float) -> np.ndarray:
+        return -2 * self.loglik + price * (self.df_model + max(len(self.family.extras), self.family.free_dispersion))
+
+    @lazy
+    def aic(self) -> np.ndarray:
+        return self._criterion(2)
+
+    @lazy
+    def bic(self) -> np.ndarray:
+        return self._criterion(np.log(self.nobs))
+
+
+def _whole_if_possible(values: np.ndarray) -> np.ndarray:
+    return values.astype(int) if (values % 1 == 0).all() and values.max() < 2**53 else values

@@ -1,0 +1,80 @@
+"""Linear predictors from fitted coefficients, for any rows."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxglm.execution.problem import Outcome
+from jaxglm.execution.rowwise import PIECE
+from jaxglm.execution.separation import Separation
+from jaxglm.execution.threads import spans
+from jaxglm.families import Likelihood
+from jaxglm.inputs.recipe import Points
+from jaxglm.model import Model
+from jaxglm.objective import split
+from jaxglm.solvers.status import Status
+
+
+class Piece(NamedTuple):
+    """Some consecutive rows, evaluated."""
+
+    rows: slice
+    groups: np.ndarray
+    """Each row's group, or one entry that holds for all."""
+    columns: np.ndarray
+    eta: np.ndarray
+    """Shape (width, m). For a separated fit, predictors whose mean is the limit."""
+    extra: np.ndarray
+    undetermined: np.ndarray
+    """Which rows lie outside what the training rows could estimate."""
+
+
+class Predictor:
+    """The fitted models of all groups."""
+
+    def __init__(self, model: Model, outcome: Outcome) -> None:
+        self.model, self.outcome = model, outcome
+        estimates = outcome.estimates
+        self.has_estimate = np.isin(estimates.status, (Status.CONVERGED, Status.SEPARATION, Status.MAX_STEPS))
+        self.coef, self.extra = split(model.family, np.where(self.has_estimate[:, None], estimates.params, np.nan))
+
+    def pieces(self, points: Points, *, check: bool = False, on_link_scale: bool = False) -> Iterator[Piece]:
+        """Evaluate rows a piece at a time. `check` looks for undetermined rows, which training rows never are."""
+        size = PIECE if self.coef[0].size <= 64 else PIECE // 8
+        aliased = np.flatnonzero(self.outcome.estimates.null.any((0, 1))) if check else ()
+        for rows in spans(points.columns.rows, size):
+            columns = points.columns.gather(rows)
+            groups = np.zeros(1, int) if points.groups is None else points.groups[rows]
+            if points.groups is None:
+                eta = np.einsum("kp,pm->km", self.coef[0], columns) + points.offset[rows].T
+            else:
+                eta = np.einsum("mkp,pm->km", self.coef.take(groups, 0), columns) + points.offset[rows].T
+            undetermined = np.zeros(eta.shape[1], bool)
+            for column in aliased:
+                undetermined |= self._off_the_span(columns, groups, column)
+            for separation, members in self._separated(groups):
+                move, noise = separation.moves(columns[:, members])
+                if check:
+                    undetermined[members] |= separation.undetermined(columns[:, members]) & (abs(move) <= noise).all(0)
+                limit = Likelihood.limit if on_link_scale else type(self.model.family).limit
+                eta[:, members] = limit(self.model.family, eta[:, members], move, noise)
+            extra = np.broadcast_to(self.extra[groups].T, (self.extra.shape[1], eta.shape[1]))
+            yield Piece(rows, groups, columns, eta, extra, undetermined)
+
+    def _off_the_span(self, columns: np.ndarray, groups: np.ndarray, aliased: int) -> np.ndarray:
+        """Which rows break the linear relation that made a column aliased."""
+        estimates, precision = self.outcome.estimates, self.model.layout.precision[:, None]
+        relation = estimates.null[groups, :, aliased].T
+        slack = np.maximum(10 * precision, 1e-9) * abs(relation) * (abs(columns) + estimates.norms[groups].T)
+        return abs((relation * columns).sum(0)) > slack.sum(0)
+
+    def _separated(self, groups: np.ndarray) -> Iterator[tuple[Separation, np.ndarray | slice]]:
+        separations = self.outcome.separations
+        rows = np.flatnonzero(self.outcome.estimates.status[groups] == Status.SEPARATION) if separations else []
+        if len(rows) and len(groups) == 1:
+            yield separations[groups[0]], slice(None)
+        elif len(rows):
+            rows = rows[np.argsort(groups[rows])]
+            for members in np.split(rows, np.flatnonzero(np.diff(groups[rows])) + 1):
+                yield separations[groups[members[0]]], members

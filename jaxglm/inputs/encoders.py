@@ -1,0 +1,108 @@
+"""Encoders turn named variables into the columns of a design, for the training rows and for new ones."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from jaxglm.execution.columns import Columns
+from jaxglm.execution.threads import in_parallel, spans
+from jaxglm.inputs.frames import Frame, is_frame
+from jaxglm.inputs.variables import Variable, as_array
+
+
+class Term(NamedTuple):
+    """Columns that enter or leave a model together."""
+
+    name: str
+    columns: list[str]
+    dtypes: list[np.dtype]
+    """Those of the variables behind it, which limit its precision."""
+    is_intercept: bool = False
+    is_factor: bool = False
+
+
+INTERCEPT = Term("Intercept", ["Intercept"], [], is_intercept=True)
+
+
+class Encoder:
+    """Reading has two stages, so that rows with any value missing can be dropped together in between."""
+
+    terms: list[Term]
+    """Known once the training rows are encoded."""
+
+    def read(self, data: Any) -> tuple[Frame, list[Variable]]:
+        """The frame of some data, and the variables that the encoder needs from it."""
+        raise NotImplementedError
+
+    def encode(self, variables: list[Variable], index: np.ndarray | None, rows: int) -> Columns:
+        """The columns of the chosen rows (None for all), which are complete and number `rows`."""
+        raise NotImplementedError
+
+
+class ArrayEncoder(Encoder):
+    """The columns of X as they are, after an optional intercept. A table's columns are matched by name."""
+
+    def __init__(self, title: str, intercept: bool) -> None:
+        self.title, self.intercept = title, intercept
+        self.names: list[str] | None = None
+        self.named = False
+
+    def read(self, data: Any) -> tuple[Frame, list[Variable]]:
+        if scipy.sparse.issparse(data):
+            raise TypeError(
+                f"{self.title} is a sparse matrix, and only dense ones are supported; pass {self.title}.toarray()"
+            )
+        if is_frame(data):
+            frame = Frame(data)
+            names = self.names if self.named else frame.names
+            assert names is not None
+            self._match(len(names), names)
+            return frame, [frame.column(name, "the model") for name in names]
+        matrix = as_array(self.title, data)
+        matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+        if matrix.ndim != 2:
+            raise ValueError(f"{self.title} must be a matrix, but has shape {matrix.shape}")
+        self._match(matrix.shape[1], None)
+        frame = Frame({}, len(matrix))
+        frame.index = getattr(data, "index", None) if hasattr(data, "iloc") else None
+        if matrix.dtype.kind not in "biuf":
+            return frame, [frame.loose(f"column {j} of {self.title}", column) for j, column in enumerate(matrix.T)]
+        return frame, [Variable(self.title, matrix, _missing_rows(self.title, matrix))]
+
+    def _match(self, width: int, names: list[str] | None) -> None:
+        if self.names is None:
+            self.names, self.named = names or [f"x{j}" for j in range(width)], names is not None
+        elif width != len(self.names):
+            raise ValueError(f"{self.title} must have {len(self.names)} columns, as in the fit, but has {width}")
+
+    def encode(self, variables: list[Variable], index: np.ndarray | None, rows: int) -> Columns:
+        assert self.names is not None
+        blocks = [variable.values for variable in variables]
+        for variable in variables:
+            if variable.kind != "numbers" and rows:
+                raise ValueError(f"{variable.title} must be numeric, but holds {variable.kind}; use glm for factors")
+            if variable.values.ndim == 1 and rows:
+                variable.require(~np.isinf(variable.values), "finite")
+        if not hasattr(self, "terms"):
+            dtypes = [block.dtype for block in blocks for _ in range(block.shape[1] if block.ndim == 2 else 1)]
+            self.terms = [INTERCEPT] * self.intercept + [
+                Term(name, [name], [dtype]) for name, dtype in zip(self.names, dtypes, strict=True)
+            ]
+        whole = Columns([*[1.0] * self.intercept, *blocks], len(blocks[0]) if blocks else rows)
+        return whole if index is None else whole.view(index)
+
+
+def _missing_rows(title: str, matrix: np.ndarray) -> np.ndarray | None:
+    if matrix.dtype.kind != "f" or not matrix.size:
+        return None
+    pieces = spans(len(matrix), max((1 << 20) // matrix.shape[1], 1))
+    missing = np.zeros(len(matrix), bool)
+    # A sum is the cheapest test, and nearly always passes.
+    for piece, total in zip(pieces, in_parallel(lambda span: np.einsum("ij->", matrix[span]), pieces), strict=True):
+        if not np.isfinite(total):
+            if len(infinite := np.argwhere(np.isinf(matrix[piece]))):
+                row, column = infinite[0]
+                raise ValueError(f"{title} must be finite, but is infinite in row {piece.start + row}, column {column}")
+            missing[piece] = np.isnan(matrix[piece]).any(1)
+    return missing if missing.any() else None

@@ -1,0 +1,91 @@
+"""Tables of named columns: pandas, polars, Arrow, or a dict."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import narwhals as nw
+import pandas as pd
+
+from jaxglm.alerts import nearest
+from jaxglm.inputs.variables import Variable, read_variable
+
+
+def is_frame(data: object) -> bool:
+    """Whether `Frame` can read it."""
+    return isinstance(data, Mapping | pd.DataFrame) or isinstance(
+        nw.from_native(data, pass_through=True), nw.DataFrame | nw.LazyFrame
+    )  # type: ignore[call-overload]
+
+
+class Frame:
+    """Reads columns as they are asked for, and checks that they and any loose arrays line up."""
+
+    def __init__(self, data: Any, rows: int | None = None) -> None:
+        if not is_frame(data):
+            raise TypeError(
+                f"data must be a pandas, polars or Arrow table, or a dict of columns, not {type(data).__name__}"
+            )
+        self.library = "pandas"
+        self.index = data.index if isinstance(data, pd.DataFrame) else None
+        if not isinstance(data, Mapping | pd.DataFrame):
+            data = nw.from_native(data)
+            data = data.collect() if isinstance(data, nw.LazyFrame) else data
+            self.library = str(data.implementation)
+        self._data = data
+        keys = list(data.keys() if isinstance(data, Mapping) else data.columns)
+        self._keys = {str(key): key for key in keys}
+        self._counts = Counter(map(str, keys))
+        self._rows = rows if isinstance(data, Mapping) else len(data)
+        self._read: dict[str, Variable] = {}
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the columns."""
+        return list(self._keys)
+
+    @property
+    def rows(self) -> int:
+        """The number of rows."""
+        if self._rows is None:
+            self._rows = len(self.column(self.names[0]).values) if self._keys else 0
+        return self._rows
+
+    def column(self, name: str, role: str = "the formula") -> Variable:
+        """The column that `role` names."""
+        if name not in self._keys:
+            raise ValueError(
+                f"{role} names the column {name!r}, which the data lack{nearest(name, self._keys) if self._keys else ''}"
+            )
+        if self._counts[name] > 1:
+            raise ValueError(f"{role} names the column {name!r}, but the data have {self._counts[name]} of that name")
+        if name not in self._read:
+            values = self._data[self._keys[name]]
+            self._read[name] = self.loose(
+                f"column {name!r}", values.to_native() if isinstance(values, nw.Series) else values
+            )
+        return self._read[name]
+
+    def loose(self, title: str, values: Any) -> Variable:
+        """Values given beside the table. They are matched to its rows by position."""
+        variable = read_variable(title, values)
+        self._rows = len(variable.values) if self._rows is None else self._rows
+        if len(variable.values) != self._rows:
+            raise ValueError(f"{title} has {len(variable.values):,} values, but the data have {self._rows:,} rows")
+        if isinstance(values, pd.Series):
+            self.index = values.index if self.index is None else self.index
+            if (
+                not values.index.equals(self.index)
+                and values.index.isin(self.index).all()
+                and self.index.isin(values.index).all()
+            ):
+                raise ValueError(
+                    f"{title} has the data's index in another order; reindex it, or pass .to_numpy() to match by position"
+                )
+        return variable
+
+    def option(self, option: str, source: Any) -> Variable:
+        """An option that names a column or holds values."""
+        if isinstance(source, str):
+            return self.column(source, option)._replace(title=f"{option} (column {source!r})")
+        return self.loose(option, source)

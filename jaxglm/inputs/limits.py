@@ -1,0 +1,43 @@
+"""Refusing, before any work, a problem that cannot fit in memory."""
+
+import functools
+from pathlib import Path
+
+import psutil
+
+MAX_COEFFICIENTS = 10_000
+_WORKING_MATRICES = 12
+"""How many P by P matrices the solver may hold at once."""
+
+
+@functools.cache
+def _machine_memory() -> int:
+    """The machine's memory, or its container's if that is less."""
+    files = map(Path, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+    caps = [file.read_text().strip() for file in files if file.exists()]
+    return min([psutil.virtual_memory().total, *(int(cap) for cap in caps if cap.isdigit())])
+
+
+def memory_limit() -> int:
+    """The bytes that this process could still use at most."""
+    process = psutil.Process()
+    cap = process.rlimit(psutil.RLIMIT_AS)[0] if hasattr(process, "rlimit") else -1
+    used = process.memory_info()
+    return min(_machine_memory() - used.rss, cap - used.vms if cap > 0 else _machine_memory())
+
+
+def check_size(rows: int, columns: int, coefficients: int, groups: int = 1, culprit: str = "") -> None:
+    """Raise if a dense design and its covariance matrices would be too large. `culprit` names the likely cause."""
+    needed = 8 * (rows * columns + (_WORKING_MATRICES + 3 * groups) * coefficients**2)
+    if coefficients <= MAX_COEFFICIENTS and (needed < 1 << 27 or needed <= memory_limit()):
+        return
+    limit = (
+        f"the limit is {MAX_COEFFICIENTS:,} coefficients"
+        if coefficients > MAX_COEFFICIENTS
+        else f"this process has room for {memory_limit() / 1e9:,.1f} GB"
+    )
+    raise ValueError(
+        f"the model is too large: {rows:,} rows and {coefficients:,} coefficients"
+        f"{f' in each of {groups:,} groups' if groups > 1 else ''} need about {needed / 1e9:,.1f} GB of memory, and {limit}. "
+        + (culprit or "Use fewer columns, rows or groups.")
+    )

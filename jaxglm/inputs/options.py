@@ -1,0 +1,96 @@
+"""The keyword options of `fit` and `glm`."""
+
+import numbers
+from typing import Any, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from jaxglm.alerts import nearest
+from jaxglm.families import Likelihood
+from jaxglm.families.parameters import checked
+from jaxglm.model import Controls
+from jaxglm.penalties import Penalty, check_penalty
+
+Source = Any
+"""The name of a column, or one value for each row."""
+
+
+class Options(TypedDict, total=False):
+    """An option that is None counts as left out."""
+
+    weights: Source
+    """Precisions: R's prior weights. A row of weight zero is left out of the fit."""
+    freq_weights: Source
+    """How many times each row occurred."""
+    offset: Source
+    """Added to the linear predictor."""
+    exposure: Source
+    """Multiplies the mean, under a log link."""
+    trials: Source
+    """Binomial trials. The response is then the count of successes."""
+    by: Source
+    """Fit one model for each distinct label, or combination of labels."""
+    penalty: Penalty | None
+    firth: bool
+    """Maximise the likelihood with Firth's penalty, which keeps estimates finite under separation."""
+    solver: Any
+    """"newton", "lbfgs" or an optax optimiser."""
+    start: ArrayLike | None
+    """Starting coefficients, in the order of `names`."""
+    tol: float | None
+    """The change in any row's linear predictor, relative to a typical residual, below which a fit has converged."""
+    max_steps: int | None
+    dtype: DTypeLike
+    """float64 or float32."""
+    keep_data: bool
+    """Whether the result keeps a copy of the training rows."""
+
+
+def given_options(options: Any, known: Any = Options) -> Options:
+    """The options that are not None, after refusing unknown ones."""
+    for name in options:
+        if name not in known.__annotations__:
+            raise TypeError(f"unknown option {name!r}{nearest(name, known.__annotations__)}")
+    for name in ("firth", "keep_data"):
+        if not isinstance(options.get(name), bool | np.bool_ | None):
+            raise TypeError(f"{name} must be True or False, not {options[name]!r}")
+    return {name: value for name, value in options.items() if value is not None}  # type: ignore[return-value]
+
+
+def named_columns(options: Options) -> set[str]:
+    """The columns that options name. A dot in a formula leaves them out."""
+    sources = [options.get(name) for name in ("weights", "freq_weights", "offset", "exposure", "trials", "by")]
+    listed = (source if isinstance(source, list | tuple) else [source] for source in sources)
+    return {name for names in listed for name in names if isinstance(name, str)}
+
+
+def read_dtype(options: Options) -> np.dtype:
+    """The dtype that the solver computes in."""
+    dtype = np.dtype(options.get("dtype", np.float64))
+    if dtype not in (np.float32, np.float64):
+        raise ValueError(f"dtype must be float64 or float32, not {dtype}")
+    return dtype
+
+
+def read_controls(options: Options) -> Controls:
+    """How the solver should run."""
+    tol = checked("tol", options.get("tol"), lambda value: 0 < value < 1, "between 0 and 1")
+    max_steps = options.get("max_steps")
+    if max_steps is not None and not (isinstance(max_steps, numbers.Integral) and 0 < max_steps < 2**30):
+        raise ValueError(f"max_steps must be a whole number above zero, not {max_steps!r}")
+    return Controls.of(read_dtype(options), options.get("solver", "newton"), tol, max_steps)
+
+
+def check_combination(options: Options, family: Likelihood) -> None:
+    """Refuse options that the family, or another option, rules out."""
+    penalty = check_penalty(options.get("penalty"))
+    if "trials" in options and not family.takes_trials:
+        raise ValueError(f"trials is for binomial families, not {family.name}")
+    if "exposure" in options and not family.takes_exposure:
+        raise ValueError(f"exposure needs a log link, but the family is {family}; use offset")
+    if options.get("firth"):
+        if not family.takes_firth:
+            raise ValueError(f"firth is for the binomial and poisson families, not {family.name}")
+        if penalty is not None or options.get("solver", "newton") != "newton":
+            raise ValueError(f"firth cannot be combined with {'penalty' if penalty else 'a solver other than newton'}")

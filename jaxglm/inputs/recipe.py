@@ -1,0 +1,151 @@
+"""How a fit reads rows: the same way for training and for prediction."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxglm.alerts import listing
+from jaxglm.execution.columns import Columns
+from jaxglm.execution.problem import constant
+from jaxglm.families import Likelihood
+from jaxglm.inputs.encoders import ArrayEncoder, Encoder
+from jaxglm.inputs.frames import Frame
+from jaxglm.inputs.groups import Grouping, read_by
+from jaxglm.inputs.variables import Variable
+
+
+class Points(NamedTuple):
+    """Complete rows at which a model can be evaluated."""
+
+    columns: Columns
+    offset: np.ndarray
+    """Shape (n, width)."""
+    groups: np.ndarray | None
+
+
+def complete_rows(variables: Iterable[Variable]) -> np.ndarray | None:
+    """The positions of the rows with no value missing. None if that is all of them."""
+    masks = [variable.missing for variable in variables if variable.missing is not None]
+    return np.flatnonzero(~functools.reduce(np.logical_or, masks)) if masks else None
+
+
+class Offsets(NamedTuple):
+    """The variables that add to the linear predictor."""
+
+    offset: list[Variable]
+    exposure: list[Variable]
+
+    @classmethod
+    def read(cls, frame: Frame, offset: Any, exposure: Any) -> "Offsets":
+        """A vector predictor takes a matrix, or a list of names, with a column for each part."""
+        listed = isinstance(offset, list | tuple) and all(isinstance(name, str) for name in offset)
+        sources = (
+            []
+            if offset is None
+            else offset
+            if listed
+            else [*np.asarray(offset).T]
+            if np.ndim(offset) == 2
+            else [offset]
+        )
+        return cls(
+            [frame.option("offset", source) for source in sources],
+            [] if exposure is None else [frame.option("exposure", exposure)],
+        )
+
+    def total(
+        self, family: Likelihood, index: np.ndarray | None, rows: int, excused: np.ndarray | bool = False
+    ) -> np.ndarray:
+        """The sum for some rows, shape (rows, width). Those `excused` need not be finite."""
+        if not (self.offset or self.exposure):
+            return constant(0, rows, family.width)
+        if self.offset and len(self.offset) != family.offset_width:
+            raise ValueError(
+                f"offset must have {family.offset_width} column(s) for this {family.name} model, but has {len(self.offset)}"
+            )
+        total = np.zeros((rows, family.offset_width))
+        for part, variable in enumerate(variable.take(index) for variable in self.offset):
+            total[:, part] = variable.numbers()
+            variable.require(np.isfinite(total[:, part]) | excused, "finite")
+        for variable in (variable.take(index) for variable in self.exposure):
+            exposure = variable.numbers()
+            variable.require((exposure >= 0) & (exposure < np.inf) | excused, "finite and zero or more")
+            total[:, 0] += np.log(exposure)
+        return family.full_offset(total)
+
+
+@dataclasses.dataclass
+class Recipe:
+    """Everything needed to turn new data into `Points`."""
+
+    encoders: list[Encoder]
+    """One for all the predictors, or one for each."""
+    library: str
+    """The kind of table that results are given in."""
+    sources: dict[str, Any]
+    """For each of offset and exposure that the fit had, its column's name, or None if it came as values."""
+    grouping: Grouping | None = None
+
+    def read(self, data: Any, others: Any = None) -> tuple[Frame, list[list[Variable]]]:
+        """The frame, and each encoder's variables. `others` is the matrix of a second array encoder."""
+        frame, variables = self.encoders[0].read(data)
+        read = [variables]
+        for encoder in self.encoders[1:]:
+            own, variables = encoder.read(
+                frame if not isinstance(encoder, ArrayEncoder) else data if others is None else others
+            )
+            if own.rows != frame.rows:
+                raise ValueError(f"zero has {own.rows:,} rows, but X has {frame.rows:,}")
+            read.append(variables)
+        return frame, read
+
+    def encode(self, variables: list[list[Variable]], index: np.ndarray | None, rows: int) -> Columns:
+        """The encoders' columns side by side."""
+        return Columns.joined(
+            [encoder.encode(own, index, rows) for encoder, own in zip(self.encoders, variables, strict=True)]
+        )
+
+    def points(
+        self, data: Any, family: Likelihood, given: dict[str, Any], *, routed: bool
+    ) -> tuple[Points, np.ndarray | None, int]:
+        """The complete rows of new data, their positions, and the number of rows in all.
+
+        With `routed`, each row gets its group, or -1 if the fit has no such group.
+        """
+        frame, variables = self.read(data, given.get("zero"))
+        offsets = Offsets.read(frame, *(self._source(name, frame, given.get(name)) for name in ("offset", "exposure")))
+        labels = self._labels(frame, given.get("by")) if routed else []
+        index = complete_rows([*(v for own in variables for v in own), *offsets.offset, *offsets.exposure, *labels])
+        rows = frame.rows if index is None else len(index)
+        width = sum(len(term.columns) for encoder in self.encoders for term in encoder.terms)
+        columns = self.encode(variables, index, rows) if rows else Columns([np.empty((0, width))], 0)
+        groups = None
+        if routed:
+            assert self.grouping is not None
+            codes, found = self.grouping.find([variable.take(index) for variable in labels])
+            known = self.grouping.keys.get_indexer(found)
+            if (known < 0).any() and given.get("unseen") != "pooled":
+                unseen = listing([repr(label) for label in found[known < 0].tolist()])
+                raise ValueError(f"the fit has no segment {unseen} of {', '.join(self.grouping.names)}")
+            groups = known[codes]
+        return Points(columns, offsets.total(family, index, rows), groups), index, frame.rows
+
+    def _source(self, option: str, frame: Frame, given: Any) -> Any:
+        if option not in self.sources:
+            if given is not None:
+                raise ValueError(f"the fit had no {option}, so predict takes none")
+            return None
+        remembered = self.sources[option]
+        if given is None and not (remembered and set(np.atleast_1d(remembered)) <= set(frame.names)):
+            column = f", or give the data a column {remembered!r}" if remembered else ""
+            raise ValueError(f"the fit had an {option}, so predict needs one: pass {option}={column}")
+        return remembered if given is None else given
+
+    def _labels(self, frame: Frame, given: Any) -> list[Variable]:
+        assert self.grouping is not None
+        if given is None and not self.grouping.by_name:
+            raise ValueError("predict needs each row's segment: pass by=")
+        return read_by(frame, self.grouping.names if given is None else given)[1]

@@ -1,0 +1,153 @@
+"""The training rows: complete, checked and copied."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxglm.alerts import listing
+from jaxglm.execution.columns import Columns, TiledColumns
+from jaxglm.execution.fitting import is_tall
+from jaxglm.execution.problem import constant, gather
+from jaxglm.families import Likelihood
+from jaxglm.inputs.frames import Frame
+from jaxglm.inputs.groups import Grouping, factorize, read_by
+from jaxglm.inputs.limits import check_size
+from jaxglm.inputs.options import Options, read_dtype
+from jaxglm.inputs.recipe import Offsets, Points, Recipe, complete_rows
+from jaxglm.inputs.response import read_response
+from jaxglm.inputs.variables import Variable
+
+_MULTIPLIERS = ("weights", "freq_weights", "trials")
+
+
+class Sample(NamedTuple):
+    """The rows that count. Those of weight zero are kept apart, for their fitted values alone."""
+
+    points: Points
+    y: np.ndarray
+    weights: np.ndarray
+    freq_weights: np.ndarray
+    trials: np.ndarray
+    idle: Points | None
+    counted: np.ndarray | None
+    """Among the complete rows, which count. None if all do."""
+
+    @property
+    def likelihood_weights(self) -> np.ndarray:
+        """What multiplies each row's log-likelihood."""
+        given = [factor for factor in (self.weights, self.freq_weights, self.trials) if factor.strides[0]]
+        return self.weights if not given else given[0] if len(given) == 1 else np.prod(given, 0)
+
+
+class Provenance(NamedTuple):
+    """What a summary says about where the rows came from."""
+
+    formula: str | None
+    event: str | None
+    missing_rows: int
+    idle_rows: int
+
+
+class ResponseSource(NamedTuple):
+    """The variables that a response needs, and how to get it once incomplete rows are known."""
+
+    variables: list[Variable]
+    evaluate: Callable[[np.ndarray | None, int], tuple[Variable, np.ndarray | None]]
+    """From the complete rows and their number, to a variable and the positions of those rows in it."""
+
+    @classmethod
+    def of(cls, variable: Variable) -> "ResponseSource":
+        """A response that is given as it is."""
+        return cls([variable], lambda index, _: (variable, index))
+
+
+def read_sample(
+    frame: Frame,
+    recipe: Recipe,
+    variables: list[list[Variable]],
+    source: ResponseSource,
+    family: Likelihood,
+    options: Options,
+) -> tuple[Sample, Likelihood, Provenance]:
+    """Read the training rows. This teaches the recipe its levels and groups, and the family its classes."""
+    given: Any = options
+    multipliers = {name: frame.option(name, given[name]) for name in _MULTIPLIERS if name in options}
+    names, labels, by_name = read_by(frame, options["by"]) if "by" in options else ([], [], False)
+    offsets = Offsets.read(frame, options.get("offset"), options.get("exposure"))
+    used = [
+        *source.variables,
+        *(v for own in variables for v in own),
+        *multipliers.values(),
+        *offsets.offset,
+        *offsets.exposure,
+        *labels,
+    ]
+    index = complete_rows(used)
+    rows = frame.rows if index is None else len(index)
+    if not rows:
+        gaps = [f"{v.title} in {v.missing.sum():,}" for v in used if v.missing is not None]
+        raise ValueError(
+            "no rows are left to fit: "
+            + (f"all {frame.rows:,} have missing values ({listing(gaps)})" if gaps else "the data are empty")
+        )
+
+    factors = {name: _multiplier(variable.take(index)) for name, variable in multipliers.items()}
+    response, positions = source.evaluate(index, rows)
+    counted = np.ones(rows, bool)
+    for factor in factors.values():
+        counted &= factor > 0
+    for exposure in (variable.take(index) for variable in offsets.exposure):
+        unexposed = exposure.numbers() == 0
+        if unexposed.any():
+            exposure.require(
+                ~(unexposed & counted) | (response.take(positions).values == 0),
+                "above zero wherever the response is not zero",
+            )
+            counted &= ~unexposed
+    if not counted.any():
+        raise ValueError("no rows are left to fit: every row has a weight, a number of trials or an exposure of zero")
+
+    kept = None if counted.all() else np.flatnonzero(counted)
+    count = rows if kept is None else len(kept)
+    factors = {name: factor if kept is None else factor[kept] for name, factor in factors.items()}
+    positions = positions if kept is None else kept if positions is None else positions[kept]
+    y, family, event = read_response(response, positions, family, factors.get("trials"))
+    family = family.for_penalty() if "penalty" in options else family
+
+    groups = None
+    if labels:
+        groups, keys = factorize([variable.take(index) for variable in labels])
+        recipe.grouping = Grouping(names, keys, by_name)
+    complete = Points(recipe.encode(variables, index, rows), offsets.total(family, index, rows, ~counted), groups)
+    width = complete.columns.width
+    if not width:
+        raise ValueError("the model has no columns: give it a term or an intercept")
+    check_size(rows, width, width * family.width, 1 if groups is None else len(keys))
+
+    tiled = groups is None and is_tall(count, width)
+    dtype = read_dtype(options)
+    points = _copy(
+        complete, kept, TiledColumns(complete.columns, kept, dtype) if tiled else complete.columns.copied(kept, dtype)
+    )
+    idle = None if kept is None else np.flatnonzero(~counted)
+    sample = Sample(
+        points,
+        y,
+        *(factors.get(name, constant(1, count)) for name in _MULTIPLIERS),  # type: ignore[arg-type]
+        idle=None if idle is None else _copy(complete, idle, complete.columns.copied(idle, dtype)),  # type: ignore[misc]
+        counted=None if kept is None else counted,
+    )
+    return sample, family, Provenance(None, event, frame.rows - rows, rows - count)
+
+
+def _multiplier(variable: Variable) -> np.ndarray:
+    values = variable.numbers()
+    variable.require((values >= 0) & (values < np.inf), "finite and not negative")
+    return values
+
+
+def _copy(points: Points, index: np.ndarray | None, columns: Columns) -> Points:
+    if index is None:
+        return Points(columns, points.offset, None if points.groups is None else points.groups.astype(np.int32))
+    return Points(columns, gather(points.offset, index), None if points.groups is None else points.groups[index])

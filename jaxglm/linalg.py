@@ -1,0 +1,89 @@
+"""Matrix products in full precision, and the one factorisation that jaxglm uses."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+_PANEL = 64
+
+
+def dot(a: Array, b: Array) -> Array:
+    """`a @ b`, never in the reduced precision that GPUs use for float32 by default."""
+    return jnp.matmul(a, b, precision="highest")
+
+
+def epsilon(x: Array) -> float:
+    """The rounding unit of an array's dtype."""
+    return float(jnp.finfo(x.dtype).eps)
+
+
+class Elimination(NamedTuple):
+    """`rows @ matrix @ rows.T == diag(pivots)`, with `rows` unit lower triangular."""
+
+    rows: Array
+    pivots: Array
+
+
+@jax.jit
+def eliminate(matrix: Array, floors: Array) -> Elimination:
+    """Symmetric Gaussian elimination, left to right.
+
+    Unlike a Cholesky factorisation it does not break down. A pivot no larger than its floor eliminates nothing, so
+    its row holds that column's regression on the earlier ones. A negative pivot is used with its sign flipped, which
+    factors a nearby positive definite matrix. Under `vmap` each step runs across the whole batch.
+    """
+    size = len(matrix)
+    if size <= 2 * _PANEL:
+        packed = _eliminate_by_rows(matrix, floors)
+    else:
+        padding = -size % _PANEL
+        packed = _eliminate_by_panels(jnp.pad(matrix, (0, padding)), jnp.pad(floors, (0, padding)))[:size, :size]
+    return _unpack(packed)
+
+
+def _unpack(packed: Array) -> Elimination:
+    eye = jnp.eye(len(packed), dtype=bool)
+    return Elimination(jnp.where(eye, 1, jnp.tril(packed)), diagonal(packed))
+
+
+def diagonal(matrix: Array) -> Array:
+    """The diagonal, as a strided slice: `jnp.diagonal` costs a gather."""
+    return lax.slice(matrix.ravel(), (0,), (matrix.size,), (len(matrix) + 1,))
+
+
+def _reciprocal(pivots: Array, floors: Array) -> Array:
+    return jnp.where(abs(pivots) > floors, 1 / abs(pivots), 0)
+
+
+def _eliminate_by_rows(matrix: Array, floors: Array) -> Array:
+    """The multipliers overwrite the lower triangle as it is cleared."""
+    index = jnp.arange(len(matrix))
+
+    def clear_column(j: Array, packed: Array) -> Array:
+        row, pivot_floor = (lax.dynamic_index_in_dim(a, j, keepdims=False) for a in (packed, floors))
+        scale = _reciprocal(lax.dynamic_index_in_dim(row, j, keepdims=False), pivot_floor)
+        cleared = jnp.where(index == j, 0, packed) - (row * scale)[:, None] * jnp.where(index == j, 1, row)
+        return jnp.where((index > j)[:, None], cleared, packed)
+
+    return lax.fori_loop(0, len(matrix), clear_column, matrix)
+
+
+def _eliminate_by_panels(matrix: Array, floors: Array) -> Array:
+    """The same steps, a panel of rows at a time, so that the work is matrix products."""
+    index = jnp.arange(len(matrix))
+
+    def clear_panel(number: Array, packed: Array) -> Array:
+        first = number * _PANEL
+        panel, panel_floors = (lax.dynamic_slice_in_dim(a, first, _PANEL) for a in (packed, floors))
+        corner = _eliminate_by_rows(lax.dynamic_slice_in_dim(panel, first, _PANEL, 1), panel_floors)
+        rows, pivots = _unpack(corner)
+        panel = lax.dynamic_update_slice_in_dim(dot(rows, panel), rows, first, 1)
+        later = index >= first + _PANEL
+        multipliers = jnp.where(later, panel * _reciprocal(pivots, panel_floors)[:, None], 0)
+        packed = jnp.where(later[:, None] & ~later & (index >= first), 0, packed) - dot(multipliers.T, panel)
+        finished = lax.dynamic_update_slice_in_dim(panel, corner, first, 1)
+        return lax.dynamic_update_slice_in_dim(packed, finished, first, 0)
+
+    return lax.fori_loop(0, len(matrix) // _PANEL, clear_panel, matrix)

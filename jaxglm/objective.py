@@ -1,0 +1,204 @@
+"""Where family, rows and penalty meet: from derivatives of one row to derivatives in the parameters.
+
+The parameters are one vector: the coefficients of each predictor in turn, then the family's extras.
+"""
+
+import dataclasses
+import enum
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxglm.designs import Design
+from jaxglm.families.likelihood import Likelihood
+from jaxglm.linalg import dot, epsilon
+from jaxglm.rows import Rows, RowSource, Totals
+
+Loss = Callable[[Array, Array], Array]
+_ROUNDINGS = 64
+"""How many rounding errors a long chain of operations is allowed."""
+
+
+@jax.tree_util.register_static
+class Curvature(enum.Enum):
+    """Which matrix of second derivatives an evaluation returns."""
+
+    NONE = enum.auto()
+    OBSERVED = enum.auto()
+    EXPECTED = enum.auto()
+
+
+class Evaluation(NamedTuple):
+    """The objective at a point, and what the step to that point did to the rows."""
+
+    value: Array
+    value_noise: Array
+    gradient: Array
+    hessian: Array | None
+    move: Array
+    """The step's largest change in each predictor and each extra."""
+    unit: Array
+    """The size of a typical residual on the scale of each of those."""
+    noise: Array
+    """Their rounding errors."""
+    resistance: Array
+    """How far the step is from one that improves the fit for ever, relative to its size. Zero proves separation."""
+    penalty_curvature: Array
+    """The second derivative of the penalty along the step."""
+    outside: Array
+    """Whether some row's mean has reached the edge of its range."""
+
+
+def split(family: Likelihood, params: Any) -> tuple[Any, Any]:
+    """The coefficients, shape (..., width, p), and the extras."""
+    count = params.shape[-1] - len(family.extras)
+    return params[..., :count].reshape(*params.shape[:-1], family.width, count // family.width), params[..., count:]
+
+
+def predictors(rows: Rows, family: Likelihood, params: Array) -> Array:
+    """Eta, shape (width, n)."""
+    return rows.design.matvec(split(family, params)[0]) + rows.offset
+
+
+def row_losses(rows: Rows, family: Likelihood, eta: Array, extra: Array) -> Array:
+    """Each row's weighted negative log-likelihood."""
+    return -rows.weights * family.kernel(rows.y, family.point(eta, extra))
+
+
+def expected_loss(rows: Rows, family: Likelihood, eta: Array, extra: Array) -> Loss:
+    """The mean loss, as a function of eta and the extras, for responses drawn at this point."""
+    truth = family.point(eta, extra)
+    return lambda *at: -(rows.weights * family.expected_kernel(rows.y, family.point(*at), truth)).sum()
+
+
+def row_curvature(loss: Loss, eta: Array, extra: Array) -> Array:
+    """Each row's second derivatives in its predictors, shape (width, width, n).
+
+    Rows do not interact, so one direction that moves a predictor in every row serves them all.
+    """
+
+    def along(direction: Array) -> Array:
+        return jax.jvp(lambda at: jax.grad(loss)(at, extra), (eta,), (jnp.broadcast_to(direction, eta.shape),))[1]
+
+    directions = jnp.eye(len(eta), dtype=eta.dtype)[..., None]
+    return along(jnp.ones_like(eta))[None] if len(eta) == 1 else jax.vmap(along)(directions)
+
+
+def _hessian(design: Design, curvature: Array, loss: Loss, eta: Array, extra: Array) -> Array:
+    width = len(eta)
+    if width == 1:
+        hessian = design.gram(curvature[0])[0]
+    else:
+        pairs = np.triu_indices(width)
+        position = np.zeros((width, width), np.int32)
+        position[pairs] = position[pairs[::-1]] = np.arange(len(pairs[0]))
+        blocks = design.gram(jnp.concatenate([curvature[k, k:] for k in range(width)]))[position]
+        hessian = blocks.transpose(0, 2, 1, 3).reshape(width * blocks.shape[-1], -1)
+    if not len(extra):
+        return hessian
+
+    def along(direction: Array) -> tuple[Array, Array]:
+        moved = jnp.broadcast_to(direction[:, None], extra.shape)
+        in_eta, in_extra = jax.jvp(lambda at: jax.grad(loss, (0, 1))(eta, at), (extra,), (moved,))[1]
+        return design.rmatvec(in_eta).ravel(), in_extra.sum(-1)
+
+    edges = [along(direction) for direction in jnp.eye(len(extra), dtype=eta.dtype)]
+    cross, corner = (jnp.stack(part) for part in zip(*edges, strict=True))
+    return jnp.block([[hessian, cross.T], [cross, corner]])
+
+
+def _summarise(rows: Rows, family: Likelihood, params: Array, step: Array, kind: Curvature) -> Totals:
+    eta, extra = predictors(rows, family, params), split(family, params)[1]
+    extra = jnp.broadcast_to(extra[:, None], (len(extra), eta.shape[1]))
+
+    def loss(*at: Array) -> Array:
+        return row_losses(rows, family, *at).sum()
+
+    losses, pull_back = jax.vjp(lambda *at: row_losses(rows, family, *at), eta, extra)
+    score, extra_score = pull_back(jnp.ones_like(losses))
+    curved = expected_loss(rows, family, eta, extra) if kind is Curvature.EXPECTED else loss
+    curvature = row_curvature(curved, eta, extra)
+    sums = {
+        "value": losses.sum(),
+        "magnitude": abs(losses).sum(),
+        "gradient": jnp.concatenate([rows.design.rmatvec(score).ravel(), extra_score.sum(-1)]),
+        "hessian": None if kind is Curvature.NONE else _hessian(rows.design, curvature, curved, eta, extra),
+        "score": abs(score).sum(-1),
+        "extra_score": (extra_score**2 / jnp.where(rows.weights > 0, rows.weights, 1)).sum(-1),
+        "curvature": jnp.stack([abs(curvature[k, k]).sum() for k in range(len(eta))]),
+    }
+    move = rows.design.matvec(split(family, step)[0])
+    maxima = {"move": abs(move).max(-1), "eta": (abs(eta) + abs(rows.offset)).max(-1)}
+    if family.separable:
+        margins, one_sided = family.margins(rows.y, move)
+        maxima["resistance"] = jnp.where(one_sided, -margins, abs(margins)).max()
+    lower, upper = family.eta_range
+    if math.isfinite(lower) or math.isfinite(upper):
+        maxima["excess"] = jnp.maximum(lower - eta, eta - upper).max()
+    return Totals(sums, maxima)
+
+
+@jax.jit
+def _assemble(totals: Totals, family: Likelihood, quadratic: Array | None, params: Array, step: Array) -> Evaluation:
+    sums, maxima = totals
+    value, magnitude, gradient, hessian = (sums[key] for key in ("value", "magnitude", "gradient", "hessian"))
+    penalty_curvature = jnp.zeros_like(value)
+    if quadratic is not None:
+        pull = dot(quadratic, params)
+        penalty = dot(params, pull) / 2
+        value, magnitude, gradient = value + penalty, magnitude + penalty, gradient + pull
+        hessian = None if hessian is None else hessian + quadratic
+        penalty_curvature = dot(step, dot(quadratic, step))
+
+    unit = jnp.where(sums["curvature"] > 0, sums["score"] / sums["curvature"], 0)
+    extra_size = jnp.maximum(abs(split(family, params)[1]), 1)
+    unit = jnp.minimum(unit, 1) if family.link.unitless else unit
+    rounding = _ROUNDINGS * epsilon(value)
+    noise = rounding * jnp.concatenate([maxima["eta"] + family.link.unitless, extra_size])
+    moved = maxima["move"].max()
+    return Evaluation(
+        value=value,
+        value_noise=rounding * magnitude,
+        gradient=gradient,
+        hessian=hessian,
+        move=jnp.concatenate([maxima["move"], abs(split(family, step)[1])]),
+        unit=jnp.concatenate([unit, jnp.minimum(sums["extra_score"] ** -0.5, extra_size)]),
+        noise=noise,
+        resistance=jnp.where(moved > 0, jnp.maximum(maxima.get("resistance", jnp.inf), 0) / moved, jnp.inf),
+        penalty_curvature=penalty_curvature,
+        outside=maxima.get("excess", -jnp.inf) > -noise[0],
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    """`-sum(w * loglik) / sum(w) + params @ quadratic @ params / 2`."""
+
+    source: RowSource
+    family: Likelihood
+    quadratic: Array | None
+    free: Array
+    """Which parameters move. The others stay at their start."""
+
+    exact_hessian = True
+
+    @property
+    def information(self) -> Curvature:
+        """The curvature that standard errors use."""
+        return Curvature.OBSERVED if self.family.observed_information else Curvature.EXPECTED
+
+    def evaluate(self, params: Array, step: Array, kind: Curvature) -> Evaluation:
+        """One pass over the rows at `params`, which were reached by `step`."""
+        totals = self.source.total(_summarise, self.family, params, step, kind)
+        return _assemble(totals, self.family, self.quadratic, params, step)
+
+    def value(self, params: Array) -> Array:
+        """The objective alone, for autodiff. It needs a source that holds all its rows."""
+        rows = self.source.rows
+        value = row_losses(rows, self.family, predictors(rows, self.family, params), split(self.family, params)[1])
+        return value.sum() + (0 if self.quadratic is None else dot(params, dot(self.quadratic, params)) / 2)

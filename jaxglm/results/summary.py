@@ -1,0 +1,161 @@
+"""Summaries as text, laid out as R lays them out."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from jaxglm.alerts import listing
+from jaxglm.results.base import Study
+from jaxglm.results.outcomes import count_statuses, explain
+
+_STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
+_SHOWN_GROUPS = 10
+
+
+class Summary(str):
+    """Text that an interactive prompt shows without quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _number(value: float, digits: int = 5) -> str:
+    if np.isnan(value):
+        return "NA"
+    return f"{value:,.1f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
+def _aligned(values: np.ndarray) -> list[str]:
+    """Numbers with the same decimals, enough for the smallest."""
+    sizes = abs(values[np.isfinite(values) & (values != 0)])
+    smallest, largest = (sizes.min(), sizes.max()) if len(sizes) else (1, 1)
+    form = ".3e" if smallest < 1e-5 or largest >= 1e7 else f".{max(3 - int(np.floor(np.log10(smallest))), 2)}f"
+    return ["NA" if np.isnan(value) else format(value, form) for value in values]
+
+
+def _grid(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        cells = (
+            cell.rjust(width) if heading else cell.ljust(width)
+            for cell, width, heading in zip(row, widths, header, strict=True)
+        )
+        yield "  ".join(cells).rstrip()
+
+
+def _heading(study: Study) -> Iterator[str]:
+    model, provenance = study.estimates.model, study.provenance
+    if provenance.formula:
+        yield f"Formula: {provenance.formula}"
+    yield f"Family:  {model.family}"
+    if provenance.event:
+        yield f"Event:   {provenance.event}"
+    if model.penalty is not None or model.firth:
+        yield f"Penalty: {model.penalty or 'Firth'}"
+
+
+def _dropped_rows(study: Study) -> Iterator[str]:
+    for count, reason in (
+        (study.provenance.missing_rows, "missing values"),
+        (study.provenance.idle_rows, "zero weight"),
+    ):
+        if count:
+            yield f"({count:,} row{'s' * (count > 1)} with {reason} left out{' of all segments' * bool(study.recipe.grouping)})"
+
+
+def _coefficients(study: Study, group: int) -> Iterator[str]:
+    estimates = study.estimates
+    coef, aliased = estimates.coef[group], estimates.aliased[group].sum()
+    yield "Coefficients:" + (f" ({aliased} not defined because of singularities)" if aliased else "")
+    if estimates.model.penalty is not None:
+        yield from _grid(["", "Estimate"], list(zip(study.names, _aligned(coef), strict=True)))
+        yield "(A penalised fit has no valid standard errors or p-values.)"
+        return
+    numbers, letter = _aligned(np.concatenate([coef, estimates.se[group]])), "t" if estimates.uses_t else "z"
+    rows = [
+        (
+            name,
+            estimate,
+            se,
+            "NA" if np.isnan(z) else f"{z:.3f}",
+            "<2e-16" if p < 2e-16 else _number(p, 3),
+            next((s for cut, s in _STARS if p < cut), ""),
+        )
+        for name, estimate, se, z, p in zip(
+            study.names,
+            numbers,
+            numbers[len(coef) :],
+            estimates.statistic[group],
+            estimates.p_value[group],
+            strict=False,
+        )
+    ]
+    yield from _grid(["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", ""], rows)
+    if any(row[-1] for row in rows):
+        yield "Signif. codes: 0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1"
+
+
+def _measures(study: Study, group: int) -> Iterator[str]:
+    estimates, family = study.estimates, study.estimates.family
+    for name, values in estimates.aux.items():
+        if np.isinf(values[group]):
+            yield f"{name}: inf. The likelihood is highest in that limit, so this is the fit of the limiting model."
+        elif name in estimates.aux_se:
+            yield f"{name}: {_number(values[group])} (std. error {_number(estimates.aux_se[name][group], 3)})"
+        else:
+            yield f"{name}: {_number(values[group])}"
+    yield f"Dispersion: {_number(estimates.dispersion[group])} ({'estimated' if family.free_dispersion else 'fixed'})"
+    if family.has_deviance:
+        layout = estimates.model.layout
+        null_df = estimates.nobs[group] - (layout.uses & layout.intercept).sum()
+        yield f"    Null deviance: {_number(estimates.null_deviance[group])} on {null_df:,.8g} degrees of freedom"
+        yield f"Residual deviance: {_number(estimates.deviance[group])} on {estimates.df_resid[group]:,.8g} degrees of freedom"
+    if family.has_density:
+        yield "  ".join(
+            f"{label}: {_number(getattr(estimates, name)[group])}"
+            for label, name in (("Log-likelihood", "loglik"), ("AIC", "aic"), ("BIC", "bic"))
+        )
+    yield f"Observations: {estimates.nobs[group]:,.10g}"
+
+
+def summarise_one(study: Study, group: int) -> Summary:
+    """The summary of one fit."""
+    lines = [*_heading(study)]
+    if grouping := study.recipe.grouping:
+        lines.append(f"Segment: {', '.join(grouping.names)} = {grouping.keys[[group]].tolist()[0]}")
+    steps = study.estimates.steps[group]
+    ending = explain(study, group) or f"Converged in {steps} step{'s' * int(steps != 1)}."
+    lines += [
+        "",
+        *_coefficients(study, group),
+        "",
+        *_measures(study, group),
+        *_dropped_rows(study),
+        *textwrap.wrap(ending, 100),
+    ]
+    return Summary("\n".join(lines))
+
+
+def summarise_many(study: Study) -> Summary:
+    """The statuses of a batch, and the coefficients of its first few fits."""
+    estimates, grouping = study.estimates, study.recipe.grouping
+    assert grouping is not None
+    statuses = listing([f"{count:,} {status}" for status, count in count_statuses(study).items()], 10)
+    shown, names = slice(_SHOWN_GROUPS), study.names[:6]
+    columns = [
+        [str(label) for label in grouping.keys[shown].tolist()],
+        [f"{nobs:,.10g}" for nobs in estimates.nobs[shown]],
+        estimates.status[shown],
+        *(_aligned(estimates.coef[shown, j]) for j in range(len(names))),
+    ]
+    lines = [
+        *_heading(study),
+        f"{estimates.count:,} fits by {', '.join(grouping.names)}: {statuses}",
+        *_dropped_rows(study),
+        "",
+    ]
+    lines += _grid(["", "nobs", "status", *names], list(zip(*columns, strict=True)))
+    if estimates.count > _SHOWN_GROUPS or len(names) < len(study.names):
+        lines.append("... tidy() and glance() give the rest.")
+    return Summary("\n".join(lines))

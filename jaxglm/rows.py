@@ -1,0 +1,103 @@
+"""Rows of data, and the interface through which every sum over them is taken."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxglm.designs import Dense, Design
+from jaxglm.pytrees import Pytree
+
+
+class Rows(Pytree):
+    """Every leaf has rows on its last axis. Padding repeats a real row, with weight zero."""
+
+    design: Design
+    y: Array
+    weights: Array
+    """These sum to 1 over the whole fit."""
+    offset: Array
+    """Shape (width, n)."""
+    metric: Array | None = None
+    """The weights under which columns are made orthonormal. They sum to 1."""
+
+    def rebased(self, basis: Array) -> Self:
+        """The same rows with the design `X @ basis`."""
+        return self.replace(design=Dense(self.design.matvec(basis.T)))
+
+
+class Totals(NamedTuple):
+    """A summary of some rows: a pytree of sums and a pytree of maxima."""
+
+    sums: Any
+    maxima: Any = ()
+
+    def merged(self, other: "Totals") -> "Totals":
+        """The summary of both sets of rows."""
+        return Totals(
+            jax.tree.map(jnp.add, self.sums, other.sums), jax.tree.map(jnp.maximum, self.maxima, other.maxima)
+        )
+
+
+class Looping(Protocol):
+    """The state of an iteration."""
+
+    @property
+    def running(self) -> Array: ...
+
+
+State = TypeVar("State", bound=Looping)
+Summary = Callable[..., Totals]
+
+
+def block_size(columns: int) -> int:
+    """How many rows to sum at a time: few enough to stay in a CPU's cache, and all there are on an accelerator."""
+    if jax.default_backend() != "cpu":
+        return 1 << 20
+    return 1024 if columns <= 16 or columns > 192 else 256
+
+
+def total_by_blocks(summary: Summary, rows: Rows, args: tuple[Any, ...], size: int, count: Array | int) -> Totals:
+    """`summary(rows, *args)`, taken over the first `count` blocks of `size` rows."""
+
+    def of_block(number: Array | int) -> Totals:
+        return summary(jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, number * size, size, -1), rows), *args)
+
+    block = jax.jit(of_block)  # traced once, for the shapes and for the loop
+    shapes = block.eval_shape(jnp.zeros((), jnp.int32))
+    empty = Totals(
+        jax.tree.map(jnp.zeros_like, shapes.sums),
+        jax.tree.map(lambda leaf: jnp.full_like(leaf, -jnp.inf), shapes.maxima),
+    )
+    return lax.fori_loop(jnp.int32(0), jnp.int32(count), lambda number, total: total.merged(block(number)), empty)
+
+
+class RowSource:
+    """All the rows of one fit. This one holds them in a single array, and can be traced."""
+
+    def __init__(self, rows: Rows, block: int) -> None:
+        self.rows = rows
+        """All the rows, or enough of them to choose a start."""
+        self.block = block
+
+    @property
+    def samples(self) -> list["RowSource"]:
+        """Subsets of the rows, smallest first, where there are so many that a warm start pays."""
+        return []
+
+    def total(self, summary: Summary, *args: Any) -> Totals:
+        """`summary(rows, *args)` over every row."""
+        count, remainder = divmod(self.rows.y.shape[-1], self.block)
+        if remainder or count <= 4:
+            return summary(self.rows, *args)
+        return total_by_blocks(summary, self.rows, args, self.block, count)
+
+    def rebase(self, basis: Array, cancellation: Array) -> None:
+        """Replace the design with `X @ basis`, whose terms are up to `cancellation` times the size of their sum."""
+        self.rows = self.rows.rebased(basis)
+
+    def iterate(self, advance: Callable[[State], State], state: State) -> State:
+        """Apply `advance` for as long as the state is running."""
+        return lax.while_loop(lambda current: current.running, advance, state)

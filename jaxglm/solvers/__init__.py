@@ -1,0 +1,1 @@
+"""Solvers over an objective, and the pure entry point."""

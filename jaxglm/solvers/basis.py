@@ -1,0 +1,77 @@
+"""Orthonormal columns, and the aliased ones, found left to right as R finds them.
+
+A Gram matrix resolves only half the digits of a column. So each round names suspects and subtracts their regression
+on the earlier columns, and the next round measures what is left of them from the rows.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxglm.linalg import diagonal, dot, eliminate, epsilon
+from jaxglm.model import Layout
+from jaxglm.rows import Rows, RowSource, Totals
+
+_MAX_ROUNDS = 8
+
+
+class Basis(NamedTuple):
+    """`X @ matrix` has orthonormal columns, and zeros in place of the aliased ones."""
+
+    matrix: Array
+    kept: Array
+    null: Array
+    """For each aliased column, a combination of columns that is zero in every row."""
+    norms: Array
+    cancellation: Array
+    rounds: Array
+    running: Array
+
+
+def _gram(rows: Rows, basis: Array) -> Totals:
+    assert rows.metric is not None
+    return Totals(rows.rebased(basis).design.gram(rows.metric[None])[0])
+
+
+@jax.jit
+def _init(wanted: Array, like: Array) -> Basis:
+    matrix = jnp.diag(wanted.astype(like.dtype))
+    return Basis(
+        matrix, wanted, jnp.zeros_like(matrix), jnp.zeros_like(like), like.max(), jnp.int32(0), jnp.ones((), bool)
+    )
+
+
+@jax.jit
+def _refine(state: Basis, gram: Array, layout: Layout, ridge: Array | None) -> Basis:
+    matrix, eps = state.matrix, epsilon(gram)
+    norms = jnp.where(state.rounds == 0, jnp.sqrt(diagonal(gram)), state.norms)
+    if ridge is not None:
+        gram = gram + dot(matrix.T * ridge, matrix)
+    gram = jnp.where((layout.uses[:, :, None] & layout.uses[:, None]).any(0), gram, 0)
+    squares = diagonal(gram)
+    noise = dot(layout.precision * norms, abs(matrix)) ** 2
+    floors = jnp.maximum(eps**0.5 * squares, noise)
+    rows, pivots = eliminate(gram, floors)
+    pivots, residuals = abs(pivots), dot(matrix, rows.T)
+
+    aliased = state.kept & (pivots + 16 * eps * squares <= noise)
+    kept = state.kept & ~aliased
+    matrix = residuals * jnp.where(kept, jnp.where(pivots > floors, pivots, 1) ** -0.5, 0)
+    unfinished = (kept & (pivots <= jnp.maximum(eps**0.25 * squares, noise))).any() | (
+        aliased[:, None] & (matrix != 0)
+    ).any()
+    null = jnp.where(aliased, residuals, state.null)
+    rounds = state.rounds + 1
+    matrix = jnp.where(kept[:, None], matrix, 0)
+    return Basis(matrix, kept, null, norms, dot(norms, abs(matrix)).max(), rounds, unfinished & (rounds < _MAX_ROUNDS))
+
+
+def find_basis(source: RowSource, layout: Layout, wanted: Array, ridge: Array | None) -> Basis:
+    """The basis of the `wanted` columns. A ridge counts as further rows, so that penalised columns are not aliased."""
+
+    def refine(state: Basis) -> Basis:
+        return _refine(state, source.total(_gram, state.matrix).sums, layout, ridge)
+
+    return source.iterate(refine, _init(wanted, layout.precision))

@@ -1,0 +1,74 @@
+"""L-BFGS, or any optax optimiser, on a standardised objective."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxglm.linalg import diagonal
+from jaxglm.model import Controls
+from jaxglm.objective import Curvature, Objective
+from jaxglm.pytrees import select
+from jaxglm.solvers.status import RUNNING, Status
+
+
+class _Descent(NamedTuple):
+    position: Array
+    value: Array
+    gradient: Array
+    memory: Any
+    steps: Array
+    status: Array
+
+
+def descend(objective: Objective, start: Array, controls: Controls) -> tuple[Array, Array, Array]:
+    """Where the optimiser stops, its steps, and a status that is still RUNNING if the gradient became small."""
+    import optax
+
+    optimiser = optax.with_extra_args_support(optax.lbfgs() if controls.solver == "lbfgs" else controls.solver)
+
+    # Scale so that curvatures are near 1 and a unit move shifts eta by a typical residual, whatever y's units.
+    first = objective.evaluate(start, jnp.zeros_like(start), Curvature.OBSERVED)
+    assert first.hessian is not None
+    curvatures = abs(diagonal(first.hessian))
+    height = jnp.where(objective.free, curvatures, 0)[: len(start) - len(objective.family.extras)].max()
+    height = height * (first.unit[0] + first.noise[0]) ** 2
+    height = jnp.where(height > 0, height, 1)
+    scale = jnp.where(objective.free, jnp.where(curvatures > 0, height / curvatures, 1) ** 0.5, 0)
+
+    def loss(position: Array) -> Array:
+        value = (objective.value(start + scale * position) - first.value) / height
+        return jnp.where(jnp.isnan(value), jnp.inf, value)
+
+    def advance(state: _Descent) -> _Descent:
+        position, value, gradient = state[:3]
+        update, memory = optimiser.update(gradient, state.memory, position, value=value, grad=gradient, value_fn=loss)
+        moved = position + update
+        if controls.solver == "lbfgs":  # its line search has been here already
+            value, gradient = optax.value_and_grad_from_state(loss)(moved, state=memory)
+        else:
+            value, gradient = jax.value_and_grad(loss)(moved)
+        failed = ~jnp.isfinite(value + gradient.sum())
+        stuck = (controls.solver == "lbfgs") & (failed | (value >= state.value))
+        status = jnp.where(stuck, RUNNING, jnp.where(failed, Status.STALLED, Status.MAX_STEPS)).astype(jnp.int32)
+        kept = select(failed, state[:3], (moved, value, gradient))
+        return _Descent(*kept, jax.tree.map(_like, memory, state.memory), state.steps + 1, status)
+
+    def is_level(state: _Descent) -> Array:
+        return ~(abs(state.gradient).max() > controls.tol**0.7)
+
+    origin = jnp.zeros_like(start)
+    memory = jax.tree.map(
+        lambda leaf: _like(leaf, start) if jnp.issubdtype(jnp.result_type(leaf), jnp.floating) else leaf,
+        optimiser.init(origin),
+    )
+    state = _Descent(origin, *jax.value_and_grad(loss)(origin), memory, jnp.int32(0), jnp.int32(Status.MAX_STEPS))
+    state = lax.while_loop(
+        lambda now: (now.status == Status.MAX_STEPS) & ~is_level(now) & (now.steps < controls.max_steps), advance, state
+    )
+    return start + scale * state.position, state.steps, jnp.where(is_level(state), RUNNING, state.status)
+
+
+def _like(value: Any, model: Any) -> Array:
+    return jnp.asarray(value, jnp.result_type(model))

@@ -1,0 +1,219 @@
+"""Damped Newton steps, one evaluation at a time.
+
+`init` and `advance` are pure, and backtracking is part of the state, so a loop holds a single pass over the rows.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxglm.linalg import diagonal, dot, eliminate, epsilon
+from jaxglm.model import Controls
+from jaxglm.objective import Curvature, Evaluation, Objective
+from jaxglm.pytrees import Pytree, select, static
+from jaxglm.solvers.status import RUNNING, Status
+
+_MAX_BACKTRACKS = 50
+_MAX_SINGULAR_STEPS = 30
+
+
+class Factor(NamedTuple):
+    """`root.T @ root` inverts a Hessian over the free parameters, or a positive definite matrix near it."""
+
+    root: Array
+    log_determinant: Array
+    conditioning: Array
+    """The smallest pivot, in size and relative to its diagonal entry."""
+    definite: Array
+
+    def solve(self, vector: Array) -> Array:
+        """The inverse times a vector."""
+        return dot(dot(self.root, vector), self.root)
+
+
+def conditioning_limit(like: Array) -> float:
+    """Below this conditioning an inverse has lost over half its digits."""
+    return epsilon(like) ** 0.45
+
+
+def _singular(like: Array) -> float:
+    """Below this conditioning a pivot is rounding error."""
+    return epsilon(like) ** 0.82
+
+
+@jax.jit
+def factorise(hessian: Array, free: Array, least_scale: Array | float = 0.0) -> Factor:
+    """Factor a Hessian. Each pivot is judged against its diagonal entry, or against `least_scale` if that is more."""
+    hessian = jnp.where(free & free[:, None], hessian, 0)
+    scale = jnp.maximum(abs(diagonal(hessian)), least_scale)
+    scale = jnp.where(scale > 0, scale, 1)
+    floors = _singular(hessian) * scale
+    rows, pivots = eliminate(hessian, floors)
+    used = jnp.maximum(abs(pivots), floors)
+    return Factor(
+        root=rows * jnp.where(free, used**-0.5, 0)[:, None],
+        log_determinant=jnp.where(free, jnp.log(jnp.where(pivots > floors, pivots, 0)), 0).sum(),
+        conditioning=jnp.where(free, abs(pivots) / scale, 1).min(),
+        definite=(~free | (pivots > floors)).all(),
+    )
+
+
+class Iterate(NamedTuple):
+    """The best point so far, and the Newton step from it."""
+
+    params: Array
+    value: Array
+    gradient: Array
+    hessian: Array
+    factor: Factor
+    direction: Array
+    decrement: Array
+    unit: Array
+    outside: Array
+    forecast: Array
+    """The size of `direction`, in multiples of the tolerance."""
+    contraction: Array
+    """Its size relative to the step before."""
+
+
+class NewtonState(NamedTuple):
+    """The next point to evaluate is `trial`, reached by `step`. Once converged, it is the optimum."""
+
+    best: Iterate
+    fraction: Array
+    trial: Array
+    step: Array
+    status: Array
+    steps: Array
+    backtracks: Array
+    singular_steps: Array
+    first_scale: Array
+
+    @property
+    def running(self) -> Array:
+        return self.status == RUNNING
+
+
+@jax.jit
+def init(start: Array, like_unit: Array) -> NewtonState:
+    """The state before any evaluation."""
+    zero, count, false = jnp.zeros((), start.dtype), jnp.zeros((), jnp.int32), jnp.zeros((), bool)
+    vector, matrix = jnp.zeros_like(start), jnp.zeros(start.shape * 2, start.dtype)
+    factor = Factor(matrix, zero, zero, false)
+    unit = jnp.full_like(like_unit, jnp.inf, start.dtype)
+    best = Iterate(start, zero + jnp.inf, vector, matrix, factor, vector, zero, unit, false, zero + jnp.inf, zero)
+    return NewtonState(best, zero + 1, start, vector, count + RUNNING, count, count, count, vector)
+
+
+def _secant_update(hessian: Array, step: Array, change: Array) -> Array:
+    """BFGS: the nearest matrix that maps this step to the change that it made in the gradient."""
+    mapped = dot(hessian, step)
+    old, new = dot(step, mapped), dot(step, change)
+    updated = hessian - mapped[:, None] * mapped / old + change[:, None] * change / new
+    return jnp.where((old > 0) & (new > 1e-4 * old), updated, hessian)
+
+
+class Geometry(Pytree):
+    """What a step must know of the parameters and of the Hessians that it is given."""
+
+    free: Array
+    comparable: Array | None
+    """Which pairs of parameters share a scale."""
+    exact_hessian: bool = static()
+    exact_tails: bool = static()
+
+
+def _least_scale(geometry: Geometry, scale: Array, first_scale: Array) -> Array | float:
+    """Curvature that has faded to rounding error proves nothing: a diverging fit would seem to settle there."""
+    least: Array | float = 0.0 if geometry.exact_tails else 1e-4 * first_scale
+    if geometry.comparable is None:
+        return least
+    return jnp.maximum(least, jnp.where(geometry.comparable & geometry.free, scale, 0).max(1) / 32)
+
+
+@jax.jit
+def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: Controls) -> NewtonState:
+    """Accept or reject the trial point, and choose the next."""
+    best, first = state.best, state.best.value == jnp.inf
+    unit = jnp.minimum(seen.unit, best.unit)
+
+    def size(tolerance: Array | float) -> Array:
+        return jnp.where(seen.move > 0, seen.move / (tolerance * unit + seen.noise), 0).max()
+
+    gradient = jnp.where(geometry.free, seen.gradient, 0)
+    hessian = seen.hessian
+    if hessian is None or not geometry.exact_hessian:
+        secant = _secant_update(best.hessian, state.step, gradient - best.gradient)
+        hessian = secant if hessian is None else jnp.where(~first & (size(0.3) <= 1), secant, hessian)
+    first_scale = jnp.where(first, abs(diagonal(hessian)), state.first_scale)
+    factor = factorise(hessian, geometry.free, _least_scale(geometry, abs(diagonal(hessian)), first_scale))
+    direction = -factor.solve(gradient)
+    decrement = -dot(gradient, direction)
+
+    # Close to the optimum the gain is lost in rounding, so a short Newton step is taken on trust.
+    short = ~first & (state.fraction == 1) & (size(jnp.minimum(10 * controls.tol**0.5, 0.03)) <= 1)
+    promised = state.fraction * best.decrement
+    gained = best.value - seen.value
+    finite = jnp.isfinite(seen.value) & jnp.isfinite(decrement)
+    accepted = finite & (short | (gained + seen.value_noise >= 1e-4 * promised))
+
+    contraction = jnp.where(promised > 0, jnp.sqrt(decrement / (promised * state.fraction)), 0)
+    forecast = jnp.where(first, jnp.inf, size(controls.tol) * jnp.minimum(contraction, 1 / state.fraction))
+    here = Iterate(
+        state.trial, seen.value, gradient, hessian, factor, direction, decrement, seen.unit, seen.outside, forecast,
+        contraction,
+    )  # fmt: skip
+
+    # Go to the minimum of a parabola through what is known, and retreat faster from an absurdly long step.
+    parabola = jnp.clip(jnp.where(finite, promised / (2 * (promised - gained)), 0), 0.1, 0.5)
+    retreat = jnp.minimum(parabola, jnp.maximum(jnp.nan_to_num(10 * size(1.0) ** -0.5), 1e-6))
+    fraction = jnp.where(accepted, 1, state.fraction * retreat)
+    steps = state.steps + (accepted & ~first)
+    backtracks = jnp.where(accepted, 0, state.backtracks + 1)
+    deficient = factor.conditioning < _singular(decrement)
+    singular_steps = jnp.where(accepted, jnp.where(deficient, state.singular_steps + 1, 0), state.singular_steps)
+
+    unpenalised = seen.penalty_curvature <= epsilon(decrement) ** 1.5 * promised * state.fraction
+    doubtful = (not controls.careful) & (factor.conditioning < conditioning_limit(decrement))
+    endings = {
+        Status.INVALID_START: first & ~finite,
+        Status.SEPARATION: (seen.resistance <= controls.separation_tol) & unpenalised,
+        Status.SINGULAR: (accepted & doubtful) | (singular_steps >= _MAX_SINGULAR_STEPS),
+        Status.CONVERGED: accepted & short & (forecast <= 1) & factor.definite & (seen.hessian is not None),
+        Status.STALLED: backtracks >= _MAX_BACKTRACKS,
+        Status.MAX_STEPS: steps >= controls.max_steps,
+    }
+    status = jnp.int32(RUNNING)
+    for ending, reached in reversed(endings.items()):
+        status = jnp.where(reached, jnp.int32(ending), status)
+
+    best = select(accepted, here, best)
+    step = fraction * best.direction
+    return NewtonState(best, fraction, best.params + step, step, status, steps, backtracks, singular_steps, first_scale)
+
+
+class Newton(NamedTuple):
+    """The solver, bound to one problem."""
+
+    objective: Objective
+    controls: Controls
+    comparable: Array | None
+
+    def init(self, start: Array) -> NewtonState:
+        """The state before any evaluation."""
+        family = self.objective.family
+        return init(start, np.zeros(family.width + len(family.extras), bool))
+
+    def step(self, state: NewtonState, kind: Curvature = Curvature.OBSERVED) -> NewtonState:
+        """Evaluate the trial point and advance."""
+        objective = self.objective
+        seen = objective.evaluate(state.trial, state.step, kind)
+        geometry = Geometry(objective.free, self.comparable, objective.exact_hessian, objective.family.exact_tails)
+        return advance(state, seen, geometry, self.controls)
+
+    def run(self, state: NewtonState) -> NewtonState:
+        """Step until the fit ends."""
+        return self.objective.source.iterate(self.step, state)

@@ -1,0 +1,211 @@
+"""One whole fit, on any source of rows: basis, start, optimum, covariance."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxglm.families.likelihood import Likelihood
+from jaxglm.linalg import diagonal, dot
+from jaxglm.model import Controls, Hints, Model
+from jaxglm.objective import Curvature, Objective, predictors, split
+from jaxglm.rows import Rows, RowSource, Totals
+from jaxglm.solvers.basis import Basis, find_basis
+from jaxglm.solvers.first_order import descend
+from jaxglm.solvers.firth import FirthObjective
+from jaxglm.solvers.newton import Factor, Newton, NewtonState, factorise
+from jaxglm.solvers.sampled import run_sampled
+from jaxglm.solvers.status import RUNNING, Status
+
+
+class Optimum(NamedTuple):
+    """Where the solver ended, in the coordinates of `basis` if there is one."""
+
+    objective: Objective
+    basis: Basis | None
+    state: NewtonState
+    curvature: Curvature | None
+    """The kind of Hessian that the state holds, if it is exact."""
+
+
+class Estimate(NamedTuple):
+    """The outcome of one fit. A batch adds a leading axis."""
+
+    params: Array
+    cov: Array
+    """The inverse of the information, at a dispersion of 1."""
+    free: Array
+    """Which parameters were estimated: not those that are aliased, held, or absent from their predictor."""
+    status: Array
+    steps: Array
+    conditioning: Array
+    effective_df: Array
+    pearson: Array | None
+    """Pearson's statistic, where the dispersion is estimated."""
+    null: Array | None
+    norms: Array | None
+
+
+def _means(rows: Rows) -> Totals:
+    return Totals(rows.design.rmatvec(rows.weights[None])[0])
+
+
+def _squares(rows: Rows, means: Array) -> Totals:
+    return Totals(rows.design.squares(rows.weights, means))
+
+
+def ridge_curvature(source: RowSource, model: Model) -> Array | None:
+    """The diagonal of the penalty's Hessian, for one predictor."""
+    if model.penalty is None:
+        return None
+    variances = source.total(_squares, source.total(_means).sums).sums if model.penalty.standardize else None
+    return model.penalty.curvature(variances, ~model.layout.intercept)
+
+
+def from_basis(family: Likelihood, basis: Array | None, vectors: Array) -> Array:
+    """Parameter vectors, on the last axis, from the coordinates of a basis to those of the columns."""
+    if basis is None:
+        return vectors
+    coef, extra = split(family, vectors)
+    return jnp.concatenate([dot(coef, basis.T).reshape(*extra.shape[:-1], -1), extra], -1)
+
+
+@jax.jit
+def quadratic_form(family: Likelihood, basis: Array | None, ridge: Array | None, pin: Array | None) -> Array | None:
+    """The penalty's Hessian in the coordinates of a basis."""
+    matrix = pin
+    if ridge is not None:
+        matrix = jnp.diag(jnp.pad(jnp.tile(ridge, family.width), (0, len(family.extras)))) + (0 if pin is None else pin)
+    if matrix is None or basis is None:
+        return matrix
+    return from_basis(family, basis.T, from_basis(family, basis.T, matrix).T)
+
+
+def _project(rows: Rows, intercepts: Array) -> Totals:
+    assert rows.metric is not None
+    return Totals(rows.design.rmatvec(rows.metric * intercepts[:, None]))
+
+
+@jax.jit
+def _family_start(rows: Rows, family: Likelihood, hinted: Array) -> tuple[Array, Array]:
+    start = family.start(rows.y, rows.weights, rows.offset)
+    return start.eta, jnp.where(jnp.isnan(hinted), start.extra, hinted)
+
+
+@jax.jit
+def _free(model: Model, hints: Hints, kept: Array | None) -> Array:
+    uses = model.layout.uses if kept is None else model.layout.uses & kept
+    return hints.free & jnp.pad(uses.ravel(), (0, len(model.family.extras)), constant_values=True)
+
+
+@jax.jit
+def _assemble_start(model: Model, coef: Array | None, basis: Basis | None, extra: Array, free: Array) -> Array:
+    if basis is not None:
+        matrix = basis.matrix + jnp.diag(~basis.kept)
+        coef = lax.linalg.triangular_solve(matrix, jnp.where(basis.kept, coef, 0), transpose_a=True)
+    return jnp.concatenate([jnp.where(split(model.family, free)[0], coef, 0).ravel(), extra])
+
+
+def _start(source: RowSource, model: Model, hints: Hints, basis: Basis | None, free: Array) -> Array:
+    """The caller's start, or the fit with intercepts alone, or the nearest thing to that among the columns."""
+    intercepts, extra = _family_start(source.rows, model.family, hints.extra)
+    if hints.coef is not None:
+        return _assemble_start(model, hints.coef, basis, extra, free)
+    if model.layout.has_intercepts:  # an intercept comes first, so every basis leaves it as it is
+        coef = intercepts[:, None] * model.layout.intercept
+    else:
+        coef = source.total(_project, intercepts).sums
+    return _assemble_start(model, coef, None, extra, free)
+
+
+def _comparable(model: Model) -> Array:
+    """In an orthonormal basis the coefficients of one predictor share a scale."""
+    width, columns = model.layout.uses.shape
+    owner = np.concatenate([np.repeat(np.arange(width), columns), width + np.arange(len(model.family.extras))])
+    return jnp.asarray(owner == owner[:, None])
+
+
+def optimise(source: RowSource, model: Model, controls: Controls, hints: Hints) -> Optimum:
+    """Find the optimum. A careful fit leaves the source in the coordinates of its basis."""
+    ridge, basis = ridge_curvature(source, model), None
+    if controls.careful:
+        basis = find_basis(source, model.layout, split(model.family, _free(model, hints, None))[0].any(0), ridge)
+        source.rebase(basis.matrix, basis.cancellation)
+    free = _free(model, hints, None if basis is None else basis.kept)
+    parts = (
+        source,
+        model.family,
+        quadratic_form(model.family, None if basis is None else basis.matrix, ridge, hints.pin),
+        free,
+    )
+    objective = FirthObjective(*parts, hints.total_weight) if model.firth else Objective(*parts)
+    newton = Newton(objective, controls, None if basis is None else _comparable(model))
+    start = _start(source, model, hints, basis, free)
+
+    curvature = Curvature.OBSERVED
+    if controls.solver != "newton":
+        # Newton steps confirm the optimum, so that a status means the same whatever the solver.
+        params, steps, status = descend(objective, start, controls)
+        newton = newton._replace(controls=controls.replace(max_steps=steps + 100))
+        state = newton.run(newton.init(params)._replace(steps=steps, status=status))
+    elif source.samples:
+        state, curvature = run_sampled(newton, start)
+    else:
+        state = newton.run(newton.init(start))
+    return Optimum(objective, basis, _conclude(state), curvature if objective.exact_hessian else None)
+
+
+@jax.jit
+def _conclude(state: NewtonState) -> NewtonState:
+    """Leave the answer in `trial`."""
+    # Likelihoods go on past the edge of the mean's range where they can, so an optimum may lie beyond it.
+    decided = (state.status == RUNNING) | (state.status == Status.SEPARATION)
+    status = jnp.where(state.best.outside & ~decided, jnp.int32(Status.BOUNDARY), state.status)
+    return state._replace(status=status, trial=jnp.where(status == Status.CONVERGED, state.trial, state.best.params))
+
+
+def _pearson(rows: Rows, family: Likelihood, params: Array) -> Totals:
+    point = family.point(predictors(rows, family, params), split(family, params)[1])
+    return Totals(dot(rows.weights, family.squared_residual(rows.y, point)))
+
+
+def estimate(optimum: Optimum, hints: Hints) -> Estimate:
+    """Add the covariance, and return to the coordinates of the columns."""
+    objective, basis, state, curvature = optimum
+    family, factor = objective.family, state.best.factor
+    if curvature is not objective.information:
+        seen = Objective.evaluate(objective, state.trial, state.step, objective.information)
+        factor = factorise(seen.hessian, objective.free)
+    pearson = objective.source.total(_pearson, family, state.trial).sums if family.free_dispersion else None
+    report = _report(family, basis, state, factor, objective.free, objective.quadratic)
+    return _weighted(report._replace(pearson=pearson), hints.total_weight)
+
+
+@jax.jit
+def _weighted(report: Estimate, total_weight: Array) -> Estimate:
+    """From weights that sum to 1 to the caller's own."""
+    pearson = None if report.pearson is None else report.pearson * total_weight
+    return report._replace(cov=report.cov / total_weight, pearson=pearson)
+
+
+@jax.jit
+def _report(
+    family: Likelihood, basis: Basis | None, state: NewtonState, factor: Factor, free: Array, quadratic: Array | None
+) -> Estimate:
+    matrix = None if basis is None else basis.matrix
+    root = from_basis(family, matrix, factor.root)
+    shrinkage = 0 if quadratic is None else diagonal(dot(dot(factor.root, quadratic), factor.root.T)).sum()
+    return Estimate(
+        params=from_basis(family, matrix, state.trial),
+        cov=jnp.where(factor.definite, dot(root.T, root), jnp.nan),
+        free=free,
+        status=state.status,
+        steps=state.steps,
+        conditioning=jnp.minimum(factor.conditioning, state.best.factor.conditioning),
+        effective_df=split(family, free)[0].sum(dtype=root.dtype) - shrinkage,
+        pearson=None,
+        null=None if basis is None else basis.null,
+        norms=None if basis is None else basis.norms,
+    )

@@ -1,0 +1,77 @@
+"""Newton's method for very many rows, where a Hessian costs several gradients.
+
+Samples give a start and a first Hessian. Passes that take only the gradient then close in, and the exact Hessian
+that standard errors need is taken once, at the end. Only that pass can declare convergence.
+"""
+
+import dataclasses
+
+import numpy as np
+from jax import Array
+
+from jaxglm.objective import Curvature
+from jaxglm.solvers.newton import Newton, NewtonState
+from jaxglm.solvers.status import RUNNING, Status
+
+_FEW_PARAMETERS = 12
+"""Up to here a Hessian costs little more than a gradient."""
+
+
+def run_sampled(newton: Newton, start: Array) -> tuple[NewtonState, Curvature]:
+    """The final state, and the kind of Hessian in it."""
+    warm = _warm_start(newton, start)
+    if warm is not None:
+        state, kind = _close_in(newton, warm, Curvature.NONE)
+        if int(state.status) in (Status.CONVERGED, Status.SEPARATION, Status.MAX_STEPS):
+            return state, kind
+    return _close_in(newton, newton.init(start), Curvature.OBSERVED)
+
+
+def _warm_start(newton: Newton, start: Array) -> NewtonState | None:
+    """A state at the optimum of the largest sample, holding its Hessian. None if no sample has an optimum."""
+    number = np.dtype(start.dtype).type
+    controls = newton.controls.replace(max_steps=np.int32(25), separation_tol=number(1e-2))
+    warm = None
+    for sample in newton.objective.source.samples:
+        on_sample = newton._replace(objective=dataclasses.replace(newton.objective, source=sample), controls=controls)
+        state = on_sample.step(on_sample.init(start if warm is None else warm.trial))
+        while int(state.status) == RUNNING and not _is_close(state, warm, float(controls.tol)):
+            state = on_sample.step(state)
+        warm = state if int(state.status) in (RUNNING, Status.CONVERGED) and state.best.factor.definite else None
+    if warm is None:
+        return None
+    fresh = newton.init(warm.trial)
+    return fresh._replace(best=fresh.best._replace(hessian=warm.best.hessian))
+
+
+def _is_close(state: NewtonState, earlier: NewtonState | None, tol: float) -> bool:
+    """Whether the pending step leaves an error well below the sample's own."""
+    if int(state.backtracks):
+        return False
+    if earlier is not None and not int(state.steps):
+        return float(state.best.decrement) < 1e-2 * _decrement_of_unit_move(state)
+    return float(state.best.forecast) * tol < 0.3 and float(state.best.contraction) < 0.3
+
+
+def _decrement_of_unit_move(state: NewtonState) -> float:
+    return float(np.asarray(state.best.unit)[0] ** 2 * np.asarray(state.best.hessian)[0, 0])
+
+
+def _close_in(newton: Newton, state: NewtonState, kind: Curvature) -> tuple[NewtonState, Curvature]:
+    tol, information = float(newton.controls.tol), newton.objective.information
+    cheap = len(state.trial) <= _FEW_PARAMETERS or not newton.objective.exact_hessian
+    while True:
+        kind = Curvature.OBSERVED if cheap and kind is Curvature.NONE else kind
+        state = newton.step(state, kind)
+        if int(state.status) != RUNNING:
+            return state, kind
+        forecast, contraction = float(state.best.forecast), float(state.best.contraction)
+        if int(state.backtracks) or not state.best.factor.definite:
+            kind = Curvature.OBSERVED
+        elif kind is Curvature.NONE:
+            arrived = int(state.steps) and forecast * contraction <= 0.7
+            kind = information if arrived else Curvature.NONE if contraction < 0.5 else Curvature.OBSERVED
+        elif forecast * forecast * tol <= 1 and kind is Curvature.OBSERVED:
+            kind = information
+        else:
+            kind = Curvature.NONE if forecast * tol < 0.3 and kind is Curvature.OBSERVED else Curvature.OBSERVED
