@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 _PANEL = 64
@@ -17,6 +18,12 @@ def dot(a: Array, b: Array) -> Array:
 def epsilon(x: Array) -> float:
     """The rounding unit of an array's dtype."""
     return float(jnp.finfo(x.dtype).eps)
+
+
+def triangle_positions(size: int) -> np.ndarray:
+    """Where each entry of a symmetric matrix stands when its lower triangle is listed row by row."""
+    row, column = np.maximum(*np.indices((size, size))), np.minimum(*np.indices((size, size)))
+    return (row * (row + 1) // 2 + column).astype(np.int32)
 
 
 class Elimination(NamedTuple):

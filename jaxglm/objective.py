@@ -11,17 +11,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxglm.designs import Design
 from jaxglm.families.likelihood import Likelihood
-from jaxglm.linalg import dot, epsilon
+from jaxglm.linalg import dot, epsilon, triangle_positions
 from jaxglm.rows import Rows, RowSource, Totals
 
 Loss = Callable[[Array, Array], Array]
 _ROUNDINGS = 64
 """How many rounding errors a long chain of operations is allowed."""
+_FAR = 30.0
+"""A large predictor, under a link that has no units."""
 
 
 @jax.tree_util.register_static
@@ -94,10 +95,7 @@ def _hessian(design: Design, curvature: Array, loss: Loss, eta: Array, extra: Ar
     if width == 1:
         hessian = design.gram(curvature[0])[0]
     else:
-        pairs = np.triu_indices(width)
-        position = np.zeros((width, width), np.int32)
-        position[pairs] = position[pairs[::-1]] = np.arange(len(pairs[0]))
-        blocks = design.gram(jnp.concatenate([curvature[k, k:] for k in range(width)]))[position]
+        blocks = design.gram(jnp.concatenate([curvature[k, : k + 1] for k in range(width)]))[triangle_positions(width)]
         hessian = blocks.transpose(0, 2, 1, 3).reshape(width * blocks.shape[-1], -1)
     if not len(extra):
         return hessian
@@ -124,16 +122,18 @@ def _summarise(rows: Rows, family: Likelihood, params: Array, step: Array, kind:
     curved = expected_loss(rows, family, eta, extra) if kind is Curvature.EXPECTED else loss
     curvature = row_curvature(curved, eta, extra)
     sums = {
-        "value": losses.sum(),
-        "magnitude": abs(losses).sum(),
+        "value": (losses.sum(), abs(losses).sum()),
         "gradient": jnp.concatenate([rows.design.rmatvec(score).ravel(), extra_score.sum(-1)]),
         "hessian": None if kind is Curvature.NONE else _hessian(rows.design, curvature, curved, eta, extra),
-        "score": abs(score).sum(-1),
         "extra_score": (extra_score**2 / jnp.where(rows.weights > 0, rows.weights, 1)).sum(-1),
-        "curvature": jnp.stack([abs(curvature[k, k]).sum() for k in range(len(eta))]),
     }
-    move = rows.design.matvec(split(family, step)[0])
-    maxima = {"move": abs(move).max(-1), "eta": (abs(eta) + abs(rows.offset)).max(-1)}
+    move, reach = rows.design.matvec(split(family, step)[0]), abs(eta) + abs(rows.offset)
+    if family.link.unitless:  # far out, only a relative change can be resolved
+        move = move / (1 + reach.max(0) / _FAR)
+    else:
+        own = abs(jnp.stack([curvature[k, k] for k in range(len(eta))]))
+        sums["scales"] = jnp.stack([own, abs(score), own * reach]).sum(-1)
+    maxima = {"move": abs(move).max(-1)}
     if family.separable:
         margins, one_sided = family.margins(rows.y, move)
         maxima["resistance"] = jnp.where(one_sided, -margins, abs(margins)).max()
@@ -146,7 +146,7 @@ def _summarise(rows: Rows, family: Likelihood, params: Array, step: Array, kind:
 @jax.jit
 def _assemble(totals: Totals, family: Likelihood, quadratic: Array | None, params: Array, step: Array) -> Evaluation:
     sums, maxima = totals
-    value, magnitude, gradient, hessian = (sums[key] for key in ("value", "magnitude", "gradient", "hessian"))
+    (value, magnitude), gradient, hessian = sums["value"], sums["gradient"], sums["hessian"]
     penalty_curvature = jnp.zeros_like(value)
     if quadratic is not None:
         pull = dot(quadratic, params)
@@ -155,11 +155,13 @@ def _assemble(totals: Totals, family: Likelihood, quadratic: Array | None, param
         hessian = None if hessian is None else hessian + quadratic
         penalty_curvature = dot(step, dot(quadratic, step))
 
-    unit = jnp.where(sums["curvature"] > 0, sums["score"] / sums["curvature"], 0)
-    extra_size = jnp.maximum(abs(split(family, params)[1]), 1)
-    unit = jnp.minimum(unit, 1) if family.link.unitless else unit
     rounding = _ROUNDINGS * epsilon(value)
-    noise = rounding * jnp.concatenate([maxima["eta"] + family.link.unitless, extra_size])
+    if family.link.unitless:
+        unit, reach = jnp.ones_like(maxima["move"]), jnp.full_like(maxima["move"], _FAR)
+    else:
+        unit, reach = jnp.where(sums["scales"][0] > 0, sums["scales"][1:] / sums["scales"][0], 0)
+    extra_size = jnp.maximum(abs(split(family, params)[1]), 1)
+    noise = rounding * jnp.concatenate([reach, extra_size])
     moved = maxima["move"].max()
     return Evaluation(
         value=value,
@@ -167,7 +169,7 @@ def _assemble(totals: Totals, family: Likelihood, quadratic: Array | None, param
         gradient=gradient,
         hessian=hessian,
         move=jnp.concatenate([maxima["move"], abs(split(family, step)[1])]),
-        unit=jnp.concatenate([unit, jnp.minimum(sums["extra_score"] ** -0.5, extra_size)]),
+        unit=jnp.concatenate([unit, jnp.minimum(jax.lax.rsqrt(sums["extra_score"]), extra_size)]),
         noise=noise,
         resistance=jnp.where(moved > 0, jnp.maximum(maxima.get("resistance", jnp.inf), 0) / moved, jnp.inf),
         penalty_curvature=penalty_curvature,

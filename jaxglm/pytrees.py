@@ -20,7 +20,7 @@ class Pytree:
     """Subclasses are frozen dataclasses whose fields are pytree leaves, unless marked `static`."""
 
     def __init_subclass__(cls) -> None:
-        # `register_dataclass` will not do: JAX 0.10 takes two classes with the same fields for the same tree.
+        # `register_dataclass` will not do: JAX takes two classes with the same fields for the same tree.
         fields = dataclasses.fields(dataclasses.dataclass(frozen=True)(cls))  # type: ignore[arg-type]
         settings = [field.name for field in fields if field.metadata.get("static")]
         leaves = [field.name for field in fields if field.name not in settings]

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxglm.designs import Dense, Design
+from jaxglm.families.likelihood import Averager, Likelihood, Point
 from jaxglm.pytrees import Pytree
 
 
@@ -56,22 +58,27 @@ def block_size(columns: int) -> int:
     """How many rows to sum at a time: few enough to stay in a CPU's cache, and all there are on an accelerator."""
     if jax.default_backend() != "cpu":
         return 1 << 20
-    return 1024 if columns <= 16 or columns > 192 else 256
+    return 2048 if columns <= 12 else 1024 if columns <= 28 else 512
 
 
-def total_by_blocks(summary: Summary, rows: Rows, args: tuple[Any, ...], size: int, count: Array | int) -> Totals:
-    """`summary(rows, *args)`, taken over the first `count` blocks of `size` rows."""
-
-    def of_block(number: Array | int) -> Totals:
-        return summary(jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, number * size, size, -1), rows), *args)
-
-    block = jax.jit(of_block)  # traced once, for the shapes and for the loop
-    shapes = block.eval_shape(jnp.zeros((), jnp.int32))
-    empty = Totals(
-        jax.tree.map(jnp.zeros_like, shapes.sums),
-        jax.tree.map(lambda leaf: jnp.full_like(leaf, -jnp.inf), shapes.maxima),
+def no_totals(shapes: Totals) -> Totals:
+    """The summary of no rows."""
+    return Totals(
+        jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes.sums),
+        jax.tree.map(lambda leaf: np.full(leaf.shape, -np.inf, leaf.dtype), shapes.maxima),
     )
-    return lax.fori_loop(jnp.int32(0), jnp.int32(count), lambda number, total: total.merged(block(number)), empty)
+
+
+def total_by_blocks(of_block: Callable[[Array], Totals], count: Array | int) -> Totals:
+    """The summaries of blocks 0 to `count - 1`, merged."""
+    traced = jax.jit(of_block)  # once, for the shapes and for the loop
+    empty = no_totals(traced.eval_shape(jnp.int32(0)))
+    return lax.fori_loop(jnp.int32(0), jnp.int32(count), lambda number, total: total.merged(traced(number)), empty)
+
+
+@jax.jit
+def _start(rows: Rows, family: Likelihood) -> Point:
+    return family.start(rows.y, rows.offset, Averager(rows.weights))
 
 
 class RowSource:
@@ -79,7 +86,6 @@ class RowSource:
 
     def __init__(self, rows: Rows, block: int) -> None:
         self.rows = rows
-        """All the rows, or enough of them to choose a start."""
         self.block = block
 
     @property
@@ -92,7 +98,17 @@ class RowSource:
         count, remainder = divmod(self.rows.y.shape[-1], self.block)
         if remainder or count <= 4:
             return summary(self.rows, *args)
-        return total_by_blocks(summary, self.rows, args, self.block, count)
+
+        def of_block(number: Array) -> Totals:
+            first = number * self.block
+            rows = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, first, self.block, -1), self.rows)
+            return summary(rows, *args)
+
+        return total_by_blocks(of_block, count)
+
+    def start(self, family: Likelihood) -> Point:
+        """The family's own start."""
+        return _start(self.rows, family)
 
     def rebase(self, basis: Array, cancellation: Array) -> None:
         """Replace the design with `X @ basis`, whose terms are up to `cancellation` times the size of their sum."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxglm import families
-from jaxglm.execution.fitting import fit_groups
+from jaxglm.execution.fitting import fit_groups, is_tall
 from jaxglm.execution.problem import Problem
 from jaxglm.families import Family, Likelihood
 from jaxglm.inference.estimates import Estimates
@@ -66,6 +66,9 @@ def fit_variables(
 
     model = Model(family, layout, cast_floats(options.get("penalty"), dtype), bool(options.get("firth")))
     problem = pose(sample, model, 1 if recipe.grouping is None else len(recipe.grouping.keys), dtype)
+    if "tol" not in options and is_tall(problem.sizes, len(terms)).all():
+        # Over so many rows the worst one lies far from the average, which is what estimates and errors depend on.
+        controls = controls.replace(tol=10 * controls.tol)
     outcome = fit_groups(_with_start(problem, options["start"]) if "start" in options else problem, controls)
     if (outcome.estimates.status == Status.INVALID_START).all():
         raise ValueError(

@@ -22,8 +22,19 @@ class Dense(Design):
 
     def gram(self, weights: Array) -> Array:
         size, rows = self.columns.shape
-        weighted = (weights[:, None] * self.columns).reshape(-1, rows)
-        return dot(weighted, self.columns.T).reshape(-1, size, size)
+
+        def panel(first: int, stop: int) -> Array:
+            weighted = (weights[:, None] * self.columns[first:stop]).reshape(-1, rows)
+            return dot(weighted, self.columns[:stop].T).reshape(-1, stop - first, stop)
+
+        # Panels that end at the diagonal skip up to half the work.
+        panels = min(size // 24, 2 + size // 100, 8)
+        if panels < 2:
+            return panel(0, size)
+        cuts = [*range(0, size, size // panels // 12 * 12)][:panels]
+        parts = (panel(first, stop) for first, stop in zip(cuts, [*cuts[1:], size], strict=True))
+        lower = jnp.concatenate([jnp.pad(part, ((0, 0), (0, 0), (0, size - part.shape[2]))) for part in parts], 1)
+        return jnp.where(jnp.tri(size, dtype=bool), lower, lower.mT)
 
     def squares(self, weights: Array, centres: Array) -> Array:
         return dot((self.columns - centres[:, None]) ** 2, weights)

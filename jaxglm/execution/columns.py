@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxglm.execution.threads import for_each, on_cpu, spans
+from jaxglm.execution.threads import for_each, spans
 from jaxglm.rows import block_size
 
 Index = slice | np.ndarray
@@ -42,7 +42,7 @@ class Columns:
         return _View(self, index)
 
     def fill(self, out: np.ndarray, index: Index) -> None:
-        """Write the chosen rows into `out`, shape (width, *index.shape)."""
+        """Write the chosen rows into `out`, shape (width, ...), in C order."""
         first = 0
         for block in self.blocks:
             target = out[first : first + _block_width(block)]
@@ -52,9 +52,9 @@ class Columns:
             elif not isinstance(block, np.ndarray):
                 target[...] = block
             elif block.ndim == 1:
-                target[0] = take_rows(block, index)
+                target[0] = take_rows(block, index).reshape(out.shape[1:])
             else:
-                _transpose_into(target, take_rows(block, index))
+                target[...] = np.moveaxis(take_rows(block, index).reshape(*out.shape[1:], len(target)), -1, 0)
 
     def gather(self, index: Index, dtype: DTypeLike = np.float64) -> np.ndarray:
         """The chosen rows, transposed: shape (width, m)."""
@@ -94,51 +94,37 @@ def _block_width(block: Block) -> int:
     return block.shape[1] if isinstance(block, np.ndarray) and block.ndim == 2 else 1
 
 
-def _transpose_into(target: np.ndarray, source: np.ndarray) -> None:
-    """NumPy transposes several times faster when it is handed cache-sized pieces."""
-    whole = len(source) // 256 * 256 if source.ndim == 2 and source.strides[0] > source.strides[1] else 0
-    if whole > 256 and target.strides[0] > target.strides[1]:
-        for first in range(0, len(source), 256):
-            target[:, first : first + 256] = source[first : first + 256].T
-    else:
-        target[...] = np.moveaxis(source, -1, 0)
-
-
 class TiledColumns(Columns):
-    """A copy in tiles of shape (width, tile_rows), which the solver reads in place. The last is padded."""
+    """A copy in blocks of shape (width, block), which the solver reads in place, a tile of blocks at a time."""
 
     def __init__(self, source: Columns, index: np.ndarray | None, dtype: DTypeLike) -> None:
         self.width, self.rows = source.width, source.rows if index is None else len(index)
-        self.tile_rows = tile_rows(self.width)
-        self.spans = spans(self.rows, self.tile_rows)
-        self.tiles = aligned_empty((len(self.spans), self.width, self.tile_rows), dtype)
+        self.block = block_size(self.width)
+        # Tiles have one shape for each width, so that a new row count compiles nothing.
+        self.tile_blocks = max(min((1 << 20) // self.width, 1 << 16) // self.block, 1)
+        self.spans = spans(self.rows, self.tile_blocks * self.block)
+        self.tiles = aligned_empty((len(self.spans), self.tile_blocks, self.width, self.block), dtype)
+        self.stored = self.tiles.reshape(-1, self.width, self.block)
 
         def copy_tile(number: int) -> None:
-            span, tile = self.spans[number], self.tiles[number]
-            filled = span.stop - span.start
-            source.fill(tile[:, :filled], span if index is None else index[span])
-            tile[:, filled:] = tile[:, :1]
+            span = self.spans[number]
+            whole, rest = divmod(span.stop - span.start, self.block)
+            middle = span.stop - rest
+            rows = slice(span.start, middle) if index is None else index[span.start : middle].reshape(whole, self.block)
+            source.fill(self.tiles[number, :whole].swapaxes(0, 1), rows)
+            if rest:
+                padded = np.minimum(np.arange(middle, middle + self.block), span.stop - 1)
+                source.fill(self.tiles[number, whole], padded if index is None else index[padded])
 
         for_each(copy_tile, range(len(self.spans)))
 
     def fill(self, out: np.ndarray, index: Index) -> None:
         if isinstance(index, slice):
             first, stop, _ = index.indices(self.rows)
-            for number in range(first // self.tile_rows, -(-stop // self.tile_rows)):
-                origin = number * self.tile_rows
-                low, high = max(first, origin), min(stop, origin + self.tile_rows)
-                out[:, low - first : high - first] = self.tiles[number, :, low - origin : high - origin]
+            covering = self.stored[first // self.block : -(-stop // self.block)].swapaxes(0, 1).reshape(self.width, -1)
+            out[...] = covering[:, first % self.block :][:, : stop - first].reshape(out.shape)
         else:
-            out[...] = np.moveaxis(self.tiles[index // self.tile_rows, :, index % self.tile_rows], -1, 0)
+            out[...] = np.moveaxis(self.stored[index // self.block, :, index % self.block], -1, 0)
 
     def copied(self, index: np.ndarray | None, dtype: DTypeLike) -> Columns:
-        gathered = self.gather(slice(None) if index is None else index, dtype)
-        return Columns([gathered.T], gathered.shape[1])
-
-
-def tile_rows(width: int) -> int:
-    """A fixed number of rows for each width, so that a new row count compiles nothing."""
-    block = block_size(width)
-    if not on_cpu():
-        return block
-    return block * (max(min((1 << 20) // width, 1 << 16) // block, 2) | 1)  # odd, so columns do not share cache sets
+        return Columns([self], self.rows).copied(index, dtype)

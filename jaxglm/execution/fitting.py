@@ -16,7 +16,7 @@ from jaxglm.objective import expected_loss, row_curvature, split
 from jaxglm.pytrees import cast_floats
 from jaxglm.rows import Rows
 from jaxglm.solvers.newton import conditioning_limit
-from jaxglm.solvers.status import RUNNING, Status
+from jaxglm.solvers.status import Status
 
 _TALL_CELLS = 1 << 19
 _SUSPECT = 1e-3
@@ -57,10 +57,8 @@ def _run(problem: Problem, groups: np.ndarray, controls: Controls, outcome: Outc
     for group in groups[tall]:
         fit_tall(problem, group, controls, outcome)
     groups = groups[~tall]
-    for wait in (False, True):
-        if len(groups):
-            fit_lanes(problem, groups, controls, outcome, wait=wait)
-            groups = groups[outcome.estimates.status[groups] == RUNNING]
+    if len(groups):
+        fit_lanes(problem, groups, controls, outcome)
 
 
 def _attempt(problem: Problem, groups: np.ndarray, controls: Controls, outcome: Outcome) -> None:
@@ -122,9 +120,10 @@ def _reweight(problem: Problem, controls: Controls, outcome: Outcome) -> None:
                 [b @ part for b, part in zip(coef, np.split(columns, again.bounds[1:-1], 1), strict=True)], 1
             )
             metric = map_rows(_working_weights, model.family, table.y, eta + table.offset.T, extra[owner].T)
+            metric = np.nan_to_num(metric * table.weights) + 1e-300
             hints = again.hints.replace(free=estimates.free[groups], coef=coef, extra=extra)
             again = again.replace(
-                table=table._replace(metric=np.nan_to_num(metric * table.weights) + 1e-300),
+                table=table._replace(metric=metric / np.bincount(owner, metric)[owner]),
                 model=model.replace(layout=model.layout.replace(precision=0 * model.layout.precision)),
                 hints=cast_floats(hints, problem.dtype),
             )

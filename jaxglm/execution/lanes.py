@@ -1,110 +1,89 @@
-"""Fits of modest size, run side by side under `vmap`, a cache-sized tile of them at a time."""
+"""Fits of modest size, dealt into tiles of one shape that run on every core."""
 
-import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax import Array, lax
 
+from jaxglm.execution.batches import fit_tile
 from jaxglm.execution.problem import Outcome, Problem
-from jaxglm.execution.threads import in_parallel, on_cpu
+from jaxglm.execution.threads import for_each, on_cpu
 from jaxglm.execution.widening import Widening
-from jaxglm.model import Controls, Hints, Model
-from jaxglm.pytrees import select
-from jaxglm.rows import Rows, RowSource, State, block_size
-from jaxglm.solvers.newton import NewtonState
-from jaxglm.solvers.procedure import Estimate, estimate, optimise
+from jaxglm.model import Controls
+from jaxglm.solvers.status import RUNNING
 
-_TILE_CELLS = 90_000
 _SMALL_CELLS = 200_000
-_ACCELERATOR_TILE_CELLS = 1 << 26
-_PROGRAM_CELLS = 600_000
-"""The padding that is worth accepting to compile one program fewer."""
+"""Up to here, padding costs less than the compilations that it saves."""
 
 
-class _Lane(RowSource):
-    """One lane of a tile. The tile stops waiting once no more than `stragglers` of its lanes are running."""
+class TileShape(NamedTuple):
+    """A tile holds up to `lanes` groups, whose rows fill up to `chunks` chunks of `length`."""
 
-    def __init__(self, rows: Rows, block: int, stragglers: Array) -> None:
-        super().__init__(rows, block)
-        self.stragglers = stragglers
-
-    def iterate(self, advance: Callable[[State], State], state: State) -> State:
-        allowed = self.stragglers if isinstance(state, NewtonState) else 0
-        return lax.while_loop(
-            lambda now: lax.psum(now.running.astype(np.int32), "lanes") > allowed,
-            lambda now: select(now.running, advance(now), now),
-            state,
-        )
+    lanes: int
+    chunks: int
+    length: int
+    ragged: bool
+    """If not, each lane is one chunk."""
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _fit_tile(axes: Any, rows: Rows, hints: Hints, model: Model, controls: Controls, stragglers: Array) -> Estimate:
-    def fit_lane(rows: Rows, hints: Hints) -> Estimate:
-        source = _Lane(rows, 4 * block_size(len(model.layout.intercept)), stragglers)
-        return estimate(optimise(source, model, controls, hints), hints)
-
-    return jax.vmap(fit_lane, (axes, 0), axis_name="lanes")(rows, hints)
+def _round_up(value: float, steps_per_doubling: int = 1) -> int:
+    """The next rung of a ladder, so that similar problems share a shape."""
+    unit = max(2 ** int(np.log2(max(value, 1))) // steps_per_doubling, 1)
+    return int(-(-max(value, 1) // unit) * unit)
 
 
-def bucket_lengths(sizes: np.ndarray, parameters: int) -> np.ndarray:
-    """The padded lengths that best trade wasted rows against the number of programs, in rising order."""
-    cells = sizes.sum() * parameters
-    ladder = 2 ** np.arange(4, 40)
-    if len(sizes) == 1:
-        ladder = ladder[ladder >= min(32768 // parameters, 1024)]
-    elif cells > 8 * _PROGRAM_CELLS:
-        ladder = np.sort(np.concatenate([ladder, ladder * 3 // 2]))
-    counts = np.bincount(np.searchsorted(ladder, sizes))
-    rungs, below = ladder[: len(counts)][counts > 0], np.concatenate([[0], counts[counts > 0].cumsum()])
-    plans: list[tuple[float, list[int]]] = [(0, [])]  # the cheapest way to cover the first k rungs
-    for top, length in enumerate(rungs, 1):
-        padded = (below[top] - below[:top]) * length * parameters + max(_PROGRAM_CELLS, cells / 50)
-        cost, lengths = min((plan[0] + extra, plan[1]) for plan, extra in zip(plans, padded, strict=True))
-        plans.append((cost, [*lengths, int(length)]))
-    return np.array(plans[-1][1])
+def tile_shape(sizes: np.ndarray, parameters: int) -> TileShape:
+    """One shape for groups of these sizes, however much they differ."""
+    cells = 300_000 if on_cpu() else 1 << 26
+    count, longest = len(sizes), _round_up(max(sizes.max(), 16))
+    if count == 1:
+        return TileShape(1, 1, max(longest, min(1024, _round_up(16384 / parameters))), False)
+    small = count * (longest + 2 * parameters) * parameters < 4 * _SMALL_CELLS
+    length = longest if small else _round_up(sizes.max(), 8)
+    if small or length < 1.2 * sizes.mean():
+        lanes = min(max(cells // ((length + 2 * parameters) * parameters), 1), _round_up(max(count, 8)))
+        return TileShape(lanes, lanes, length, False)
+    # Longer chunks pad more; shorter ones have more sums to add up.
+    length = _round_up(max(np.sqrt(sizes.mean() * (4 + parameters / 3) / 1.4), 4))
+    needed = -(-sizes // length)
+    chunks = max(min(_round_up(cells / (2 * parameters * length)), _round_up(needed.sum())), _round_up(needed.max()))
+    return TileShape(_round_up(min(chunks / needed.mean(), count), 4), chunks, length, True)
 
 
-def _lane_count(length: int, parameters: int, groups: int) -> int:
-    if groups == 1:
-        return 1
-    cells = (length + 2 * parameters) * parameters
-    if on_cpu():
-        return max(_TILE_CELLS // cells, 1)
-    return max(min(_ACCELERATOR_TILE_CELLS // cells, 1 << (groups - 1).bit_length()), 1)
+def _deal(groups: np.ndarray, needed: np.ndarray, shape: TileShape) -> Iterator[np.ndarray]:
+    """The groups of each tile. Shuffling gives every tile the same mix of sizes."""
+    order = np.random.default_rng(0).permutation(len(groups)) if shape.ragged else np.arange(len(groups))
+    filled, first = np.concatenate([[0], needed[order].cumsum()]), 0
+    while first < len(groups):
+        stop = min(int(filled.searchsorted(filled[first] + shape.chunks, "right")) - 1, first + shape.lanes)
+        yield groups[order[first:stop]]
+        first = stop
 
 
-def fit_lanes(problem: Problem, groups: np.ndarray, controls: Controls, outcome: Outcome, *, wait: bool) -> None:
-    """Fit some groups. Unless told to `wait`, each tile leaves its slowest few RUNNING."""
-    sizes, width = problem.sizes[groups], problem.table.columns.width
+def fit_lanes(problem: Problem, groups: np.ndarray, controls: Controls, outcome: Outcome) -> None:
+    """Fit some groups. Each full tile leaves its slowest few, which are then dealt again together."""
+    sizes, width = problem.sizes, problem.table.columns.width
     roomy = -(-max(width, problem.least_width) // 8) * 8
-    width = (
-        roomy
-        if (problem.bounds[-1] + 16 * len(problem.hints.free)) * roomy * problem.model.family.width < _SMALL_CELLS
-        else width
-    )
+    if (sizes[groups] + 16).sum() * roomy * problem.model.family.width < _SMALL_CELLS:
+        width = roomy
     widening = Widening(problem.model, width)
-    parameters = widening.size
-    lengths = bucket_lengths(sizes, parameters)
-    buckets = np.searchsorted(lengths, sizes)
-    tiles = []
-    for bucket, length in enumerate(lengths.tolist()):
-        members = groups[buckets == bucket]
-        lanes = _lane_count(length, parameters, len(problem.hints.free) if on_cpu() else len(members))
-        tiles += [(first, length, lanes, members[first : first + lanes]) for first in range(0, len(members), lanes)]
-    tiles.sort(key=lambda tile: tile[0] > 0)  # one tile of each shape goes first, so that they compile side by side
-    model, controls = jax.device_put((widening.model, controls)) if len(tiles) > 1 else (widening.model, controls)
+    shape = tile_shape(sizes[groups], widening.size)
+    needed = -(-sizes // shape.length)
+    settings = (widening.model, controls) if len(groups) <= shape.lanes else jax.device_put((widening.model, controls))
 
-    def fit_tile(tile: tuple[int, int, int, np.ndarray]) -> int:
-        _, length, lanes, members = tile
-        filled = np.resize(members, lanes)
-        rows, axes = problem.pack(filled, width, length, controls.careful)
-        stragglers = np.int32(0 if wait or len(members) < lanes else lanes // 10)
-        found = _fit_tile(axes, rows, widening.hints(problem.hints_of(filled)), model, controls, stragglers)
+    def fit(members: np.ndarray, stragglers: int) -> None:
+        lanes, owners, numbers = np.resize(members, shape.lanes), None, np.zeros(shape.chunks, int)
+        if shape.ragged:  # spare chunks belong to no lane
+            counts = np.append(needed[members], shape.chunks - needed[members].sum())
+            owners = np.append(np.arange(len(members)), shape.lanes).astype(np.int32).repeat(counts)
+            numbers = np.arange(shape.chunks) - (counts.cumsum() - counts).repeat(counts)
+        chunk_groups = lanes if owners is None else lanes.take(owners, mode="clip")
+        rows = problem.pack(chunk_groups, numbers, shape.length, width, controls.careful)
+        found = fit_tile(0, rows, owners, widening.hints(problem.hints_of(lanes)), *settings, np.int32(stragglers))
         outcome.store(members, widening.narrowed(found))
-        return len(members)
 
-    for _ in in_parallel(fit_tile, tiles):
-        pass
+    tiles = list(_deal(groups, needed[groups], shape))
+    for_each(lambda members: fit(members, len(members) // 10 if len(tiles) > 2 else 0), tiles)
+    slow = groups[outcome.estimates.status[groups] == RUNNING]
+    for_each(lambda members: fit(members, 0), list(_deal(slow, needed[slow], shape)))

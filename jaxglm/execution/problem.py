@@ -1,6 +1,7 @@
 """Fits that wait to be run, and their outcomes, as NumPy arrays."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -23,11 +24,12 @@ class Table(NamedTuple):
     offset: np.ndarray
     """Shape (n, width)."""
     metric: np.ndarray | None = None
+    """`Rows.metric`, if it is not the same for every row."""
 
     def take(self, index: np.ndarray) -> "Table":
         """A copy of some rows."""
         columns = Columns([self.columns.gather(index).T], len(index))
-        return Table(columns, *(None if array is None else take_rows(array, index) for array in self[1:]))
+        return Table(columns, *(None if array is None else gather(array, index) for array in self[1:]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Problem:
     least_width: int = 0
     """The width of a related problem whose compiled program this one should reuse, if it is small."""
 
-    @property
+    @functools.cached_property
     def sizes(self) -> np.ndarray:
         """The number of rows in each group."""
         return np.diff(self.bounds)
@@ -67,26 +69,22 @@ class Problem:
         """The hints of some groups."""
         return Hints(*(None if array is None else array[groups] for array in vars(self.hints).values()))
 
-    def pack(self, groups: np.ndarray, width: int, length: int, careful: bool) -> tuple[Rows, Any]:
-        """The groups' rows, padded to one shape, and the axis of each leaf that runs over the groups."""
-        table, sizes, steps = self.table, self.bounds[groups + 1] - self.bounds[groups], np.arange(length)
-        real = steps < sizes[:, None]
-        index = self.bounds[groups, None] + steps * real
+    def pack(self, groups: np.ndarray, chunks: np.ndarray, length: int, width: int, careful: bool) -> Rows:
+        """Rows with a leading axis: for each entry of `groups`, its chunk of that number, padded to one shape."""
+        table, first = self.table, self.bounds[groups] + chunks * length
+        index = first[:, None] + np.arange(length)
+        real = index < self.bounds[groups + 1, None]
+        index = np.where(real, index, self.bounds[groups, None])
         index = index if self.order is None else self.order.take(index)
         columns = aligned_empty((len(groups), width, length), self.dtype)
         table.columns.fill(columns.swapaxes(0, 1)[: table.columns.width], index)
         columns[:, table.columns.width :] = 0
+        weights = real * (gather(table.weights, index) / self.hints.total_weight[groups, None])
         metric = None
         if careful:
-            metric = shares(real if table.metric is None else real * table.metric[index], self.dtype)
-        rows = Rows(
-            Dense(columns),
-            take_rows(table.y, index).astype(self.dtype, copy=False),
-            shares(real * gather(table.weights, index), self.dtype),
-            gather(table.offset, index).swapaxes(1, 2).astype(self.dtype, order="C"),
-            metric,
-        )
-        return rows, 0
+            metric = real / self.sizes[groups, None] if table.metric is None else real * table.metric[index]
+        arrays = take_rows(table.y, index), weights, gather(table.offset, index).swapaxes(1, 2), metric
+        return Rows(Dense(columns), *(a if a is None else np.ascontiguousarray(a, self.dtype) for a in arrays))
 
 
 def constant(value: float, *shape: int) -> np.ndarray:

@@ -1,44 +1,65 @@
 """One fit on very many rows: a Python loop sends tiles of rows through one compiled kernel."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 from jaxglm.designs import Combined, Dense
 from jaxglm.execution.columns import Columns, TiledColumns, aligned_empty
-from jaxglm.execution.problem import Outcome, Problem, Table, shares
-from jaxglm.execution.threads import in_parallel, spans, worker_count
+from jaxglm.execution.problem import Outcome, Problem, Table, constant, shares
+from jaxglm.execution.threads import for_each, in_parallel, spans, worker_count
 from jaxglm.model import Controls
+from jaxglm.pytrees import Pytree, static
 from jaxglm.rows import Rows, RowSource, State, Summary, Totals, block_size, total_by_blocks
 from jaxglm.solvers.procedure import estimate, optimise
 
-_RUN = 8
-"""Samples take this many neighbouring rows at a time, since they share a cache line."""
+_RUN = 16
+"""Samples take this many neighbouring rows at a time, which is much faster than one."""
 _START_ROWS = 4096
+_SHARE = 5
+"""How many tiles a thread takes at a time."""
+Tile = tuple[Rows, np.int32]
+"""Rows with a leading axis of blocks, and how many of the blocks are filled."""
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _tile_total(
-    summary: Summary, block: int, exact: bool, rows: Rows, count: Array, basis: Array | None, args: Any
-) -> Totals:
-    def in_basis(part: Rows, *arguments: Any) -> Totals:
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _tile_total(summary: Summary, exact: bool, tile: Tile, basis: Array | None, args: Any) -> Any:
+    def of_block(number: Array) -> Totals:
+        rows = jax.tree.map(lambda leaf: lax.dynamic_index_in_dim(leaf, number, keepdims=False), tile[0])
         if basis is not None:
-            part = part.rebased(basis) if exact else part.replace(design=Combined(part.design, basis))
-        return summary(part, *arguments)
+            rows = rows.rebased(basis) if exact else rows.replace(design=Combined(rows.design, basis))
+        return summary(rows, *args)
 
-    return total_by_blocks(in_basis, rows, args, block, count)
+    totals = total_by_blocks(of_block, tile[1])
+    return _Packed(*(ravel_pytree(part)[0] for part in totals), *_layout(totals))
+
+
+class _Packed(Pytree):
+    """Totals as two vectors, since each array that leaves JAX costs time under Python's lock."""
+
+    sums: Array
+    maxima: Array
+    structure: Any = static()
+    shapes: tuple[tuple[int, ...], ...] = static()
+
+
+def _layout(totals: Totals) -> tuple[Any, tuple[tuple[int, ...], ...]]:
+    return jax.tree.structure(totals), tuple(leaf.shape for leaf in jax.tree.leaves(totals))
 
 
 class Tiles(RowSource):
     """Rows in tiles of one shape. Sums are taken on every core and added up in a fixed order."""
 
-    def __init__(self, tiles: list[tuple[Rows, Any]], start_rows: Rows, block: int, samples: list["Tiles"]) -> None:
+    def __init__(self, tiles: list[Tile], start_rows: Rows, block: int, samples: list["Tiles"]) -> None:
         super().__init__(start_rows, block)
-        self.tiles, self._samples = tiles, samples
+        self._samples = samples
+        self.shares = [tiles[span] for span in spans(len(tiles), min(-(-len(tiles) // worker_count()), _SHARE))]
         self.basis: Array | None = None
         self.exact = False
 
@@ -47,17 +68,17 @@ class Tiles(RowSource):
         return list(self._samples)
 
     def total(self, summary: Summary, *args: Any) -> Totals:
-        args = jax.device_put(args)
+        def of_share(tiles: list[Tile]) -> list[_Packed]:
+            return jax.block_until_ready([_tile_total(summary, self.exact, tile, self.basis, args) for tile in tiles])
 
-        def of_tile(tile: tuple[Rows, Any]) -> tuple[list[np.ndarray], list[np.ndarray], Any]:
-            totals = _tile_total(summary, self.block, self.exact, *tile, self.basis, args)
-            return *([np.asarray(leaf) for leaf in jax.tree.leaves(part)] for part in totals), totals
-
-        parts = in_parallel(of_tile, self.tiles)
-        sums, maxima, example = next(parts)
-        for more_sums, more_maxima, _ in parts:
-            sums, maxima = list(map(np.add, sums, more_sums)), list(map(np.maximum, maxima, more_maxima))
-        return jax.tree.unflatten(jax.tree.structure(example), sums + maxima)
+        sums: Any = 0
+        maxima: Any = -np.inf
+        for share in in_parallel(of_share, self.shares):
+            for part in share:
+                sums, maxima = sums + np.asarray(part.sums), np.maximum(maxima, part.maxima)
+        ends = np.cumsum([math.prod(shape) for shape in part.shapes])
+        leaves = np.split(np.concatenate([sums, maxima], dtype=sums.dtype), ends[:-1])
+        return jax.tree.unflatten(part.structure, map(np.reshape, leaves, part.shapes))
 
     def rebase(self, basis: Array, cancellation: Array) -> None:
         # Forming the new columns costs as much as a Hessian, on every pass. Mild combinations can do without.
@@ -71,63 +92,61 @@ class Tiles(RowSource):
         return state
 
 
-def _tiles(table: Table, stored: np.ndarray, pieces: list[slice], careful: bool) -> list[tuple[Rows, Any]]:
+def _tiles(table: Table, stored: np.ndarray, pieces: list[slice], careful: bool) -> list[Tile]:
     """Join tiles of columns, which hold the table's rows in these pieces, to the rest of the table."""
-    dtype, length, block = stored.dtype, stored.shape[2], block_size(stored.shape[1])
-    metric = (np.broadcast_to(1.0, table.y.shape) if table.metric is None else table.metric) if careful else None
+    dtype, (_, blocks, _, block) = stored.dtype, stored.shape
+    metric = (constant(1, len(table.y)) if table.metric is None else table.metric) if careful else None
     total_weight, total_metric = table.weights.sum(), None if metric is None else metric.sum()
     constants: dict[Any, Array] = {}
 
-    def padded(values: np.ndarray, total: float | None = None) -> Array:
-        """Weights, given their total, are scaled and padded with zeros. Other values repeat the first row."""
-        key = (values.shape, values.flat[0], total) if values.strides[-1] == 0 else None
+    def blocked(values: np.ndarray, total: float | None = None) -> Array:
+        """Weights, given their total, are scaled and padded with zeros. Other values repeat the last row."""
+        key = (values.shape, values.flat[0], total) if values.strides[0] == 0 else None
         if key in constants:
             return constants[key]
-        out = aligned_empty((*values.shape[:-1], length), dtype)
-        out[..., : values.shape[-1]] = values if total is None else values / total
-        out[..., values.shape[-1] :] = values[..., :1] if total is None else 0
-        return constants.setdefault(key, jax.device_put(out)) if key else jax.device_put(out)
+        flat = aligned_empty((blocks * block, *values.shape[1:]), dtype)
+        np.divide(values, total or 1, out=flat[: len(values)], casting="same_kind")
+        flat[len(values) :] = values[-1] if total is None else 0
+        array = np.ascontiguousarray(flat.reshape(blocks, block, *values.shape[1:]).swapaxes(1, -1))
+        return constants.setdefault(key, jax.device_put(array)) if key else array
 
-    def tile(number: int) -> tuple[Rows, Any]:
+    def tile(number: int) -> Tile:
         piece = pieces[number]
         rows = Rows(
-            Dense(jax.device_put(stored[number])),
-            padded(table.y[piece]),
-            padded(table.weights[piece], total_weight),
-            padded(table.offset[piece].T),
-            None if metric is None else padded(metric[piece], total_metric),
+            Dense(stored[number]),
+            blocked(table.y[piece]),
+            blocked(table.weights[piece], total_weight),
+            blocked(table.offset[piece]),
+            None if metric is None else blocked(metric[piece], total_metric),
         )
         return rows, np.int32(-((piece.start - piece.stop) // block))
 
-    return list(in_parallel(tile, range(len(pieces))))
+    return list(map(tile, range(len(pieces))))
 
 
 def _subset(table: Table, index: np.ndarray) -> Table:
     return table._replace(columns=Columns([], table.columns.rows)).take(index)
 
 
-def _sample(table: Table, columns: TiledColumns, size: int, careful: bool) -> list[tuple[Rows, Any]]:
+def _sample(table: Table, columns: TiledColumns, size: int, careful: bool) -> list[Tile]:
     """A run of rows from a random place in each of many equal stretches, so that no ordering misleads it."""
-    stride = columns.rows // size
-    runs = np.arange(columns.rows // _RUN // stride) * stride
-    runs += np.random.default_rng(size).integers(stride, size=len(runs))
-    per_tile = columns.tile_rows // _RUN
-    count = -(-len(runs) // (per_tile * worker_count())) * worker_count()
-    pieces = spans(len(runs), -(-len(runs) // count))
+    per_block = columns.block // _RUN
+    blocks = -(-size // columns.block)
+    runs = (np.arange(blocks * per_block) + np.random.default_rng(size).random(blocks * per_block)) / (blocks * per_block)
+    runs = (runs * (columns.rows // _RUN)).astype(int).reshape(blocks, per_block)
+    count = -(-blocks // (columns.tile_blocks * worker_count())) * worker_count()
+    pieces = spans(blocks, -(-blocks // count))
     stored = aligned_empty((len(pieces), *columns.tiles.shape[1:]), columns.tiles.dtype)
-    by_run = columns.tiles.reshape(len(columns.tiles), columns.width, per_tile, _RUN)
+    origins = runs // per_block * (columns.width * per_block) + runs % per_block
 
     def copy_tile(number: int) -> None:
-        chosen, out = runs[pieces[number]], stored[number].reshape(columns.width, per_tile, _RUN)
-        tile_numbers, firsts = np.unique(chosen // per_tile, return_index=True)
-        for tile_number, first, stop in zip(tile_numbers, firsts, [*firsts[1:], len(chosen)], strict=True):
-            out[:, first:stop] = by_run[tile_number].take(chosen[first:stop] % per_tile, 1)
-        filled = len(chosen) * _RUN
-        stored[number, :, filled : filled + block_size(columns.width)] = stored[number, :, :1]
+        index = origins[pieces[number], None] + per_block * np.arange(columns.width)[:, None]
+        out = stored[number, : len(index)].reshape(*index.shape, _RUN)
+        columns.stored.reshape(-1, _RUN).take(index, 0, out, mode="clip")
 
-    list(in_parallel(copy_tile, range(len(pieces))))
-    rows = _subset(table, (runs[:, None] * _RUN + np.arange(_RUN)).ravel())
-    return _tiles(rows, stored, [slice(piece.start * _RUN, piece.stop * _RUN) for piece in pieces], careful)
+    for_each(copy_tile, range(len(pieces)))
+    rows = _subset(table, (runs[..., None] * _RUN + np.arange(_RUN)).ravel())
+    return _tiles(rows, stored, [slice(p.start * columns.block, p.stop * columns.block) for p in pieces], careful)
 
 
 def _start_rows(table: Table, dtype: np.dtype) -> Rows:

@@ -11,10 +11,9 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxglm.families.family import Definition, Extra
-from jaxglm.families.likelihood import Likelihood, Point
+from jaxglm.families.likelihood import Averager, Likelihood, Point
 from jaxglm.families.links import Link
 from jaxglm.families.snapshot import Snapshot, snapshot
-from jaxglm.linalg import dot
 from jaxglm.pytrees import static
 
 
@@ -93,24 +92,21 @@ class Custom(Likelihood):
         variance = self.variance(truth)
         return -((self.mean(at) - self.mean(truth)) ** 2) / (2 * jnp.where(variance > 0, variance, 1))
 
-    def start(self, y: Array, weights: Array, offset: Array) -> Point:
+    def start(self, y: Array, offset: Array, rows: Averager) -> Point:
         """The best of a spread of intercepts, since nothing is known of the link's domain or of the units."""
         extra = jnp.zeros(len(self.declared), y.dtype)
-        mean, centre = dot(weights, y), dot(offset, weights)
+        mean, centre = rows.mean(y), rows.mean(offset)
         guesses = [jnp.zeros_like(mean), mean, jnp.log(mean), jnp.log(mean / (1 - mean)), 1 / mean, mean**-2]
         guesses += [jnp.sqrt(mean), jnp.ones_like(mean), -jnp.ones_like(mean)]
-        shifts = [centre] * len(guesses) + [offset.min(-1), offset.max(-1)]
+        shifts = [centre] * len(guesses) + [rows.min(offset), rows.max(offset)]
         intercepts = jnp.stack([guess - shift for guess, shift in zip([*guesses, 1, -1], shifts, strict=True)])
         if self.parts:  # each part is also tried alone, the others at zero
             alone = intercepts[:, None] * jnp.eye(self.width, dtype=y.dtype)
             intercepts = jnp.concatenate([intercepts, alone.reshape(-1, self.width)])
         elif self.link.link is not None:
             intercepts = jnp.concatenate([intercepts, (self.link.link(mean) - centre)[None]])
-        losses = lax.map(lambda b: self._misfit(y, weights, self.point(b[:, None] + offset, extra)), intercepts)
+        losses = lax.map(lambda b: -rows.mean(self.kernel(y, self.point(b[:, None] + offset, extra))), intercepts)
         return Point(intercepts[jnp.where(jnp.isfinite(losses), losses, jnp.inf).argmin()], extra)
-
-    def _misfit(self, y: Array, weights: Array, at: Point) -> Array:
-        return -dot(weights, self.kernel(y, at))
 
 
 class Quasi(Custom):

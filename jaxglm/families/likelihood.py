@@ -31,6 +31,25 @@ class Spread(NamedTuple):
     dispersion: Array
 
 
+class Averager:
+    """Reduces values, with rows on the last axis, over all the rows of a fit."""
+
+    def __init__(self, weights: Array) -> None:
+        self.weights = weights
+
+    def mean(self, values: Array) -> Array:
+        """The weighted mean."""
+        return dot(values, self.weights)
+
+    def max(self, values: Array) -> Array:
+        """The largest."""
+        return values.max(-1)
+
+    def min(self, values: Array) -> Array:
+        """The smallest."""
+        return -self.max(-values)
+
+
 class Likelihood(Family, Pytree):
     """A family in the form that the solver uses: array functions of `y` and a `Point`.
 
@@ -138,22 +157,23 @@ class Likelihood(Family, Pytree):
         lower, upper = sorted(map(self.link.preimage, self.mean_range))
         return lower, upper
 
-    def start(self, y: Array, weights: Array, offset: Array) -> Point:
-        """Intercepts, shape (width,), and extras near the fit with no other terms. The weights sum to 1."""
-        return Point(self.intercept_for(dot(weights, y), weights, offset[0])[None], jnp.zeros(0, y.dtype))
+    def start(self, y: Array, offset: Array, rows: Averager) -> Point:
+        """Intercepts, shape (width,), and extras near the fit with no other terms."""
+        return Point(self.intercept_for(rows.mean(y), offset[0], rows)[None], jnp.zeros(0, y.dtype))
 
-    def intercept_for(self, mean: Array, weights: Array, offset: Array) -> Array:
+    def intercept_for(self, mean: Array, offset: Array, rows: Averager) -> Array:
         """An intercept that absorbs the offset, gives about this mean, and keeps every row's mean valid."""
         lower, upper = self.eta_range
         eta = self.link.apply(mean)
         eta = jnp.where((eta > lower) & (eta < upper), eta, self.link.apply(jnp.where(mean < 0, -mean, 0.5)))
         if lower > -math.inf:
-            return eta - offset.min()
+            return eta - rows.min(offset)
         if upper < math.inf:
-            return eta - offset.max()
+            return eta - rows.max(offset)
         if isinstance(self.link, Log):
-            return eta - offset.max() - jnp.log(dot(weights, jnp.exp(offset - offset.max())))
-        return eta - dot(weights, offset)
+            top = rows.max(offset)
+            return eta - top - jnp.log(rows.mean(jnp.exp(offset - top)))
+        return eta - rows.mean(offset)
 
     # Separation
 

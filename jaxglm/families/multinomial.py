@@ -7,10 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxglm.families.likelihood import Likelihood, Point
+from jaxglm.families.likelihood import Averager, Likelihood, Point
 from jaxglm.families.links import Link, Logit, choose_link
 from jaxglm.families.special import log1p
-from jaxglm.linalg import dot
 from jaxglm.pytrees import static
 
 UNREACHABLE = 1000.0
@@ -45,9 +44,9 @@ class Classes(Likelihood):
         """A boolean row for each class."""
         return y == np.arange(len(self.classes), dtype=y.dtype)[:, None]
 
-    def shares(self, y: Array, weights: Array) -> Array:
+    def shares(self, y: Array, rows: Averager) -> Array:
         """Each class's share of the weight, kept off zero."""
-        shares = dot(self.indicators(y).astype(y.dtype), weights)
+        shares = rows.mean(self.indicators(y).astype(y.dtype))
         return jnp.where(shares > 0, shares, 0.01)
 
 
@@ -98,8 +97,8 @@ class Multinomial(Classes):
         # Adding a constant to every predictor changes no probability. This term picks the fit that sums to zero.
         return kernel - at.eta.mean(0) ** 2 if self.symmetric else kernel
 
-    def start(self, y: Array, weights: Array, offset: Array) -> Point:
-        logits = jnp.log(self.shares(y, weights))
+    def start(self, y: Array, offset: Array, rows: Averager) -> Point:
+        logits = jnp.log(self.shares(y, rows))
         return Point(logits - logits.mean() if self.symmetric else logits[1:] - logits[0], jnp.zeros(0, y.dtype))
 
     def margins(self, y: Any, move: Any) -> tuple[Any, Any]:

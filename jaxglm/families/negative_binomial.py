@@ -4,12 +4,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxglm.families.likelihood import Likelihood, Point, Spread
+from jaxglm.families.likelihood import Averager, Likelihood, Point, Spread
 from jaxglm.families.links import Link, Log, Power, choose_link
 from jaxglm.families.parameters import checked, reciprocal_or_infinity, vanishing, vanishing_start
 from jaxglm.families.poisson import NonNegative
 from jaxglm.families.special import log1p, log1p_over_x, poisson_saturated, stirling_error
-from jaxglm.linalg import dot
 
 
 class NegativeBinomial(NonNegative):
@@ -41,12 +40,12 @@ class NegativeBinomial(NonNegative):
         for_mean = -self.deviance(self.mean(truth), Point(at.eta, truth.extra)) / 2
         return for_mean + self.kernel(y, Point(truth.eta, at.extra)) if self.extras else for_mean
 
-    def start(self, y: Array, weights: Array, offset: Array) -> Point:
-        start = super().start(y, weights, offset)
+    def start(self, y: Array, offset: Array, rows: Averager) -> Point:
+        start = super().start(y, offset, rows)
         if not self.extras:
             return start
-        mean = dot(weights, y)
-        excess = (dot(weights, (y - mean) ** 2) - mean) / mean**2
+        mean = rows.mean(y)
+        excess = (rows.mean((y - mean) ** 2) - mean) / mean**2
         return start._replace(extra=vanishing_start(jnp.clip(jnp.nan_to_num(excess) / 2, 0.05, 5))[None])
 
     def variance(self, at: Point) -> Array:

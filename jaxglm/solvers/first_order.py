@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxglm.linalg import diagonal
+from jaxglm.linalg import diagonal, dot
 from jaxglm.model import Controls
 from jaxglm.objective import Curvature, Objective
 from jaxglm.pytrees import select
@@ -37,18 +37,27 @@ def descend(objective: Objective, start: Array, controls: Controls) -> tuple[Arr
     height = jnp.where(height > 0, height, 1)
     scale = jnp.where(objective.free, jnp.where(curvatures > 0, height / curvatures, 1) ** 0.5, 0)
 
-    def loss(position: Array) -> Array:
-        value = (objective.value(start + scale * position) - first.value) / height
-        return jnp.where(jnp.isnan(value), jnp.inf, value)
+    def value_and_gradient(position: Array) -> tuple[Array, Array]:
+        seen = objective.evaluate(start + scale * position, jnp.zeros_like(start), Curvature.NONE)
+        value = (seen.value - first.value) / height
+        return jnp.where(jnp.isnan(value), jnp.inf, value), seen.gradient * scale / height
+
+    # Line searches differentiate the function that they are given.
+    loss = jax.custom_jvp(lambda position: value_and_gradient(position)[0])
+
+    @loss.defjvp
+    def loss_jvp(positions: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+        value, gradient = value_and_gradient(*positions)
+        return value, dot(gradient, *tangents)
 
     def advance(state: _Descent) -> _Descent:
         position, value, gradient = state[:3]
         update, memory = optimiser.update(gradient, state.memory, position, value=value, grad=gradient, value_fn=loss)
         moved = position + update
         if controls.solver == "lbfgs":  # its line search has been here already
-            value, gradient = optax.value_and_grad_from_state(loss)(moved, state=memory)
+            value, gradient = optax.tree.get(memory, "value"), optax.tree.get(memory, "grad")
         else:
-            value, gradient = jax.value_and_grad(loss)(moved)
+            value, gradient = value_and_gradient(moved)
         failed = ~jnp.isfinite(value + gradient.sum())
         stuck = (controls.solver == "lbfgs") & (failed | (value >= state.value))
         status = jnp.where(stuck, RUNNING, jnp.where(failed, Status.STALLED, Status.MAX_STEPS)).astype(jnp.int32)
@@ -63,7 +72,7 @@ def descend(objective: Objective, start: Array, controls: Controls) -> tuple[Arr
         lambda leaf: _like(leaf, start) if jnp.issubdtype(jnp.result_type(leaf), jnp.floating) else leaf,
         optimiser.init(origin),
     )
-    state = _Descent(origin, *jax.value_and_grad(loss)(origin), memory, jnp.int32(0), jnp.int32(Status.MAX_STEPS))
+    state = _Descent(origin, *value_and_gradient(origin), memory, jnp.int32(0), jnp.int32(Status.MAX_STEPS))
     state = lax.while_loop(
         lambda now: (now.status == Status.MAX_STEPS) & ~is_level(now) & (now.steps < controls.max_steps), advance, state
     )

@@ -54,7 +54,7 @@ def factorise(hessian: Array, free: Array, least_scale: Array | float = 0.0) -> 
     rows, pivots = eliminate(hessian, floors)
     used = jnp.maximum(abs(pivots), floors)
     return Factor(
-        root=rows * jnp.where(free, used**-0.5, 0)[:, None],
+        root=rows * jnp.where(free, 1 / jnp.sqrt(used), 0)[:, None],
         log_determinant=jnp.where(free, jnp.log(jnp.where(pivots > floors, pivots, 0)), 0).sum(),
         conditioning=jnp.where(free, abs(pivots) / scale, 1).min(),
         definite=(~free | (pivots > floors)).all(),
@@ -154,7 +154,7 @@ def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: 
     decrement = -dot(gradient, direction)
 
     # Close to the optimum the gain is lost in rounding, so a short Newton step is taken on trust.
-    short = ~first & (state.fraction == 1) & (size(jnp.minimum(10 * controls.tol**0.5, 0.03)) <= 1)
+    short = ~first & (state.fraction == 1) & (size(jnp.minimum(10 * jnp.sqrt(controls.tol), 0.03)) <= 1)
     promised = state.fraction * best.decrement
     gained = best.value - seen.value
     finite = jnp.isfinite(seen.value) & jnp.isfinite(decrement)
@@ -169,7 +169,7 @@ def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: 
 
     # Go to the minimum of a parabola through what is known, and retreat faster from an absurdly long step.
     parabola = jnp.clip(jnp.where(finite, promised / (2 * (promised - gained)), 0), 0.1, 0.5)
-    retreat = jnp.minimum(parabola, jnp.maximum(jnp.nan_to_num(10 * size(1.0) ** -0.5), 1e-6))
+    retreat = jnp.minimum(parabola, jnp.maximum(jnp.nan_to_num(10 / jnp.sqrt(size(1.0))), 1e-6))
     fraction = jnp.where(accepted, 1, state.fraction * retreat)
     steps = state.steps + (accepted & ~first)
     backtracks = jnp.where(accepted, 0, state.backtracks + 1)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxglm.families.likelihood import Likelihood
+from jaxglm.families.likelihood import Likelihood, Point
 from jaxglm.linalg import diagonal, dot
 from jaxglm.model import Controls, Hints, Model
 from jaxglm.objective import Curvature, Objective, predictors, split
@@ -89,35 +89,28 @@ def _project(rows: Rows, intercepts: Array) -> Totals:
 
 
 @jax.jit
-def _family_start(rows: Rows, family: Likelihood, hinted: Array) -> tuple[Array, Array]:
-    start = family.start(rows.y, rows.weights, rows.offset)
-    return start.eta, jnp.where(jnp.isnan(hinted), start.extra, hinted)
-
-
-@jax.jit
 def _free(model: Model, hints: Hints, kept: Array | None) -> Array:
     uses = model.layout.uses if kept is None else model.layout.uses & kept
     return hints.free & jnp.pad(uses.ravel(), (0, len(model.family.extras)), constant_values=True)
 
 
 @jax.jit
-def _assemble_start(model: Model, coef: Array | None, basis: Basis | None, extra: Array, free: Array) -> Array:
-    if basis is not None:
+def _assemble_start(model: Model, hints: Hints, basis: Basis | None, own: Point, nearest: Array | None, free: Array) -> Array:
+    """The caller's start, or the fit with intercepts alone, or the `nearest` thing to that among the columns."""
+    coef = hints.coef
+    if coef is None:  # an intercept comes first, so every basis leaves it as it is
+        coef = own.eta[:, None] * model.layout.intercept if nearest is None else nearest
+    elif basis is not None:
         matrix = basis.matrix + jnp.diag(~basis.kept)
         coef = lax.linalg.triangular_solve(matrix, jnp.where(basis.kept, coef, 0), transpose_a=True)
+    extra = jnp.where(jnp.isnan(hints.extra), own.extra, hints.extra)
     return jnp.concatenate([jnp.where(split(model.family, free)[0], coef, 0).ravel(), extra])
 
 
 def _start(source: RowSource, model: Model, hints: Hints, basis: Basis | None, free: Array) -> Array:
-    """The caller's start, or the fit with intercepts alone, or the nearest thing to that among the columns."""
-    intercepts, extra = _family_start(source.rows, model.family, hints.extra)
-    if hints.coef is not None:
-        return _assemble_start(model, hints.coef, basis, extra, free)
-    if model.layout.has_intercepts:  # an intercept comes first, so every basis leaves it as it is
-        coef = intercepts[:, None] * model.layout.intercept
-    else:
-        coef = source.total(_project, intercepts).sums
-    return _assemble_start(model, coef, None, extra, free)
+    own = source.start(model.family)
+    nearest = None if model.layout.has_intercepts else source.total(_project, own.eta).sums
+    return _assemble_start(model, hints, basis, own, nearest, free)
 
 
 def _comparable(model: Model) -> Array:

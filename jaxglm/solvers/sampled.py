@@ -49,7 +49,7 @@ def _is_close(state: NewtonState, earlier: NewtonState | None, tol: float) -> bo
     if int(state.backtracks):
         return False
     if earlier is not None and not int(state.steps):
-        return float(state.best.decrement) < 1e-2 * _decrement_of_unit_move(state)
+        return float(state.best.decrement) < 5e-2 * _decrement_of_unit_move(state)
     return float(state.best.forecast) * tol < 0.3 and float(state.best.contraction) < 0.3
 
 

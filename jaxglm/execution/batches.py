@@ -1,0 +1,110 @@
+"""The program that fits a tile of groups side by side, as the lanes of a `vmap`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxglm.families.likelihood import Averager, Likelihood, Point
+from jaxglm.model import Controls, Hints, Model
+from jaxglm.pytrees import Tree, select
+from jaxglm.rows import Rows, RowSource, State, Summary, Totals, block_size
+from jaxglm.solvers.newton import NewtonState
+from jaxglm.solvers.procedure import Estimate, estimate, optimise
+
+
+class _Lane(RowSource):
+    """A lane with rows of its own. The tile stops waiting once no more than `stragglers` lanes are running."""
+
+    def __init__(self, rows: Rows, block: int, stragglers: Array) -> None:
+        super().__init__(rows, block)
+        self.stragglers = stragglers
+
+    def iterate(self, advance: Callable[[State], State], state: State) -> State:
+        allowed = self.stragglers if isinstance(state, NewtonState) else 0
+        return lax.while_loop(
+            lambda now: lax.psum(now.running.astype(jnp.int32), "lanes") > allowed,
+            lambda now: select(now.running, advance(now), now),
+            state,
+        )
+
+
+class _ChunkedLane(_Lane):
+    """A lane whose rows are some of the tile's equal chunks, so that groups of every size share one program.
+
+    The chunks are the same in every lane, so `vmap` works through them once. Each lane then picks out its own sums.
+    """
+
+    def __init__(self, chunks: Rows, owners: Array, stragglers: Array) -> None:
+        super().__init__(chunks, 0, stragglers)
+        self.owners, self.lanes = owners, lax.axis_size("lanes")
+
+    def _for_chunks(self, tree: Tree) -> Tree:
+        return jax.tree.map(lambda leaf: lax.all_gather(leaf, "lanes").take(self.owners, 0, mode="clip"), tree)
+
+    def _own(self, reduce: Callable[..., Array], tree: Tree) -> Tree:
+        def of_leaf(leaf: Array) -> Array:
+            return _own_entry(reduce(leaf, self.owners, self.lanes, indices_are_sorted=True), lax.axis_index("lanes"))
+
+        return jax.tree.map(of_leaf, tree)
+
+    def total(self, summary: Summary, *args: Any) -> Totals:
+        axes = [None if isinstance(arg, Likelihood) else 0 for arg in args]
+        spread = [arg if axis is None else self._for_chunks(arg) for arg, axis in zip(args, axes, strict=True)]
+        sums, maxima = jax.vmap(summary, (0, *axes))(self.rows, *spread)
+        return Totals(self._own(jax.ops.segment_sum, sums), self._own(jax.ops.segment_max, maxima))
+
+    def start(self, family: Likelihood) -> Point:
+        def of_chunk(chunk: Rows) -> Point:
+            return family.start(chunk.y, chunk.offset, _ChunkAverager(chunk.weights, self.owners, self.lanes))
+
+        return self._own(jax.ops.segment_max, jax.vmap(of_chunk, axis_name="chunks")(self.rows))
+
+    def rebase(self, basis: Array, cancellation: Array) -> None:
+        self.rows = jax.vmap(Rows.rebased)(self.rows, self._for_chunks(basis))
+
+
+@jax.custom_batching.custom_vmap
+def _own_entry(entries: Array, index: Array) -> Array:
+    """`entries[index]` for the index of a `vmap`'s own axis, which then needs no gather."""
+    return entries[index]
+
+
+@_own_entry.def_vmap
+def _all_entries(_size: int, _batched: Any, entries: Array, _index: Array) -> tuple[Array, bool]:
+    return entries, True
+
+
+class _ChunkAverager(Averager):
+    """Reduces over all the chunks that have the same owner as this one."""
+
+    def __init__(self, weights: Array, owners: Array, lanes: int) -> None:
+        super().__init__(weights)
+        self.owners, self.lanes = owners, lanes
+
+    def _across(self, reduce: Callable[..., Array], value: Array) -> Array:
+        reduced = reduce(lax.all_gather(value, "chunks"), self.owners, self.lanes, indices_are_sorted=True)
+        return reduced.take(self.owners, 0, mode="clip")[lax.axis_index("chunks")]
+
+    def mean(self, values: Array) -> Array:
+        return self._across(jax.ops.segment_sum, super().mean(values))
+
+    def max(self, values: Array) -> Array:
+        return self._across(jax.ops.segment_max, super().max(values))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def fit_tile(
+    axes: Any, rows: Rows, owners: Array | None, hints: Hints, model: Model, controls: Controls, stragglers: Array
+) -> Estimate:
+    """Fit a lane for each of `hints`. With `owners`, rows come in chunks; without, `axes` runs over the lanes."""
+
+    def fit_lane(own_rows: Rows, own_hints: Hints) -> Estimate:
+        block = block_size(len(model.layout.intercept))
+        source = _Lane(own_rows, block, stragglers) if owners is None else _ChunkedLane(own_rows, owners, stragglers)
+        return estimate(optimise(source, model, controls, own_hints), own_hints)
+
+    return jax.vmap(fit_lane, (axes if owners is None else None, 0), axis_name="lanes")(rows, hints)
