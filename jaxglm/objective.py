@@ -5,12 +5,14 @@ The parameters are one vector: the coefficients of each predictor in turn, then 
 
 import dataclasses
 import enum
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxglm.designs import Design
@@ -51,6 +53,8 @@ class Evaluation(NamedTuple):
     """How far the step is from one that improves the fit for ever, relative to its size. Zero proves separation."""
     penalty_curvature: Array
     """The second derivative of the penalty along the step."""
+    highest: Array | None
+    """The largest value of each predictor, and each extra, for a family with an edge."""
     outside: Array
     """Whether some row's mean has reached the edge of its range."""
 
@@ -61,6 +65,11 @@ def split(family: Likelihood, params: Any) -> tuple[Any, Any]:
     return params[..., :count].reshape(*params.shape[:-1], family.width, count // family.width), params[..., count:]
 
 
+def parameter_owners(family: Likelihood, columns: int) -> np.ndarray:
+    """For each parameter, the number of its predictor. The extras count on from there."""
+    return np.concatenate([np.arange(family.width).repeat(columns), family.width + np.arange(len(family.extras))])
+
+
 def predictors(rows: Rows, family: Likelihood, params: Array) -> Array:
     """Eta, shape (width, n)."""
     return rows.design.matvec(split(family, params)[0]) + rows.offset
@@ -68,13 +77,20 @@ def predictors(rows: Rows, family: Likelihood, params: Array) -> Array:
 
 def row_losses(rows: Rows, family: Likelihood, eta: Array, extra: Array) -> Array:
     """Each row's weighted negative log-likelihood."""
-    return -rows.weights * family.kernel(rows.y, family.point(eta, extra))
+    return -rows.weights * family.kernel(rows.y, family.point(eta, extra, rows.precision))
+
+
+def total_loss(rows: Rows, family: Likelihood, eta: Array, extra: Array) -> Array:
+    """Their sum."""
+    return row_losses(rows, family, eta, extra).sum()
 
 
 def expected_loss(rows: Rows, family: Likelihood, eta: Array, extra: Array) -> Loss:
     """The mean loss, as a function of eta and the extras, for responses drawn at this point."""
-    truth = family.point(eta, extra)
-    return lambda *at: -(rows.weights * family.expected_kernel(rows.y, family.point(*at), truth)).sum()
+    truth = family.point(eta, extra, rows.precision)
+    return lambda eta, extra: (
+        -(rows.weights * family.expected_kernel(rows.y, family.point(eta, extra, rows.precision), truth)).sum()
+    )
 
 
 def row_curvature(loss: Loss, eta: Array, extra: Array) -> Array:
@@ -105,8 +121,11 @@ def _hessian(design: Design, curvature: Array, loss: Loss, eta: Array, extra: Ar
         in_eta, in_extra = jax.jvp(lambda at: jax.grad(loss, (0, 1))(eta, at), (extra,), (moved,))[1]
         return design.rmatvec(in_eta).ravel(), in_extra.sum(-1)
 
-    edges = [along(direction) for direction in jnp.eye(len(extra), dtype=eta.dtype)]
-    cross, corner = (jnp.stack(part) for part in zip(*edges, strict=True))
+    directions = jnp.eye(len(extra), dtype=eta.dtype)
+    if len(extra) > 3:
+        cross, corner = jax.vmap(along)(directions)
+    else:  # separate directions let XLA drop the terms that each leaves at zero
+        cross, corner = (jnp.stack(part) for part in zip(*map(along, directions), strict=True))
     return jnp.block([[hessian, cross.T], [cross, corner]])
 
 
@@ -114,12 +133,13 @@ def _summarise(rows: Rows, family: Likelihood, params: Array, step: Array, kind:
     eta, extra = predictors(rows, family, params), split(family, params)[1]
     extra = jnp.broadcast_to(extra[:, None], (len(extra), eta.shape[1]))
 
-    def loss(*at: Array) -> Array:
-        return row_losses(rows, family, *at).sum()
-
     losses, pull_back = jax.vjp(lambda *at: row_losses(rows, family, *at), eta, extra)
     score, extra_score = pull_back(jnp.ones_like(losses))
-    curved = expected_loss(rows, family, eta, extra) if kind is Curvature.EXPECTED else loss
+    curved = (
+        expected_loss(rows, family, eta, extra)
+        if kind is Curvature.EXPECTED
+        else functools.partial(total_loss, rows, family)
+    )
     curvature = row_curvature(curved, eta, extra)
     sums = {
         "value": (losses.sum(), abs(losses).sum()),
@@ -135,8 +155,10 @@ def _summarise(rows: Rows, family: Likelihood, params: Array, step: Array, kind:
         sums["scales"] = jnp.stack([own, abs(score), own * reach]).sum(-1)
     maxima = {"move": abs(move).max(-1)}
     if family.separable:
-        margins, one_sided = family.margins(rows.y, move)
+        margins, one_sided = family.margins(rows.y, move, eta)
         maxima["resistance"] = jnp.where(one_sided, -margins, abs(margins)).max()
+    if family.edge is not None:
+        maxima["highest"] = eta.max(-1)
     lower, upper = family.eta_range
     if math.isfinite(lower) or math.isfinite(upper):
         maxima["excess"] = jnp.maximum(lower - eta, eta - upper).max()
@@ -173,6 +195,7 @@ def _assemble(totals: Totals, family: Likelihood, quadratic: Array | None, param
         noise=noise,
         resistance=jnp.where(moved > 0, jnp.maximum(maxima.get("resistance", jnp.inf), 0) / moved, jnp.inf),
         penalty_curvature=penalty_curvature,
+        highest=jnp.concatenate([maxima["highest"], split(family, params)[1]]) if "highest" in maxima else None,
         outside=maxima.get("excess", -jnp.inf) > -noise[0],
     )
 

@@ -22,6 +22,8 @@ class Rows(Pytree):
     """These sum to 1 over the whole fit."""
     offset: Array
     """Shape (width, n)."""
+    precision: Array | None = None
+    """The prior weights as given, for a family that `needs_precision`."""
     metric: Array | None = None
     """The weights under which columns are made orthonormal. They sum to 1."""
 
@@ -78,7 +80,7 @@ def total_by_blocks(of_block: Callable[[Array], Totals], count: Array | int) -> 
 
 @jax.jit
 def _start(rows: Rows, family: Likelihood) -> Point:
-    return family.start(rows.y, rows.offset, Averager(rows.weights))
+    return family.start(rows.y, rows.offset, Averager(rows.weights, rows.precision))
 
 
 class RowSource:

@@ -31,7 +31,7 @@ def read_family(family: str | Family, options: Options) -> Likelihood:
 
 def remembered_sources(options: Options) -> dict[str, object]:
     """`Recipe.sources` for these options."""
-    given = {name: options.get(name) for name in ("offset", "exposure") if name in options}
+    given = {name: options.get(name) for name in ("offset", "exposure", "weights", "trials") if name in options}
     return {name: source if _is_named(source) else None for name, source in given.items()}
 
 
@@ -63,6 +63,7 @@ def fit_variables(
     )
     columns = [name for encoder in recipe.encoders for term in encoder.terms for name in term.columns]
     names = [(family.predictors or ("",))[part] + columns[column] for part, column in np.argwhere(layout.uses)]
+    names = [*family.cut_names, *names[1:]] if family.cut_names else names
 
     model = Model(family, layout, cast_floats(options.get("penalty"), dtype), bool(options.get("firth")))
     problem = pose(sample, model, 1 if recipe.grouping is None else len(recipe.grouping.keys), dtype)

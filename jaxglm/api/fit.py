@@ -31,7 +31,10 @@ def fit(
     options = given_options(options)
     with eager_settings():
         likelihood = read_family(family, options)
-        recipe = Recipe([ArrayEncoder("X", bool(intercept))], "pandas", remembered_sources(options))
-        frame, variables = recipe.read(X)
+        intercept = bool(intercept) or likelihood.response == "ranks"
+        titles = ["X", "zero"] if likelihood.takes_zero else ["X"]
+        recipe = Recipe([ArrayEncoder(title, intercept) for title in titles], "pandas", remembered_sources(options))
+        recipe.has_zero_matrix = "zero" in options
+        frame, variables = recipe.read(X, options.get("zero"))
         recipe.library = frame.library
         return fit_variables(frame, recipe, variables, ResponseSource.of(frame.loose("y", y)), likelihood, options)

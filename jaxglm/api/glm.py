@@ -7,6 +7,7 @@ from jaxglm.alerts import outside_frame
 from jaxglm.api.common import fit_variables, read_family, remembered_sources
 from jaxglm.execution.threads import eager_settings
 from jaxglm.families import Family
+from jaxglm.inputs.encoders import Encoder
 from jaxglm.inputs.formulas import FormulaEncoder, parse, read_left_side
 from jaxglm.inputs.frames import Frame
 from jaxglm.inputs.options import Options, given_options, named_columns
@@ -34,5 +35,13 @@ def glm(formula: str, data: Any, family: str | Family = "gaussian", **options: U
         left, right = parse(formula, [name for name in frame.names if name not in taken])
         likelihood = read_family(family, options)
         response = read_left_side(left, frame, namespace)
-        recipe = Recipe([FormulaEncoder(right, frame, namespace)], frame.library, remembered_sources(options))
+        sides = [right, right] if likelihood.takes_zero else [right]
+        if "zero" in options:
+            unwanted, sides[1] = parse(
+                options["zero"], [n for n in frame.names if n not in taken and n not in response.names]
+            )
+            if unwanted is not None:
+                raise ValueError(f"zero must be a formula with nothing left of ~, not {options['zero']!r}")
+        encoders: list[Encoder] = [FormulaEncoder(side, frame, namespace) for side in sides]
+        recipe = Recipe(encoders, frame.library, remembered_sources(options))
         return fit_variables(frame, recipe, recipe.read(frame)[1], response, likelihood, options, formula)

@@ -59,7 +59,7 @@ class _ChunkedLane(_Lane):
 
     def start(self, family: Likelihood) -> Point:
         def of_chunk(chunk: Rows) -> Point:
-            return family.start(chunk.y, chunk.offset, _ChunkAverager(chunk.weights, self.owners, self.lanes))
+            return family.start(chunk.y, chunk.offset, _ChunkAverager(chunk, self.owners, self.lanes))
 
         return self._own(jax.ops.segment_max, jax.vmap(of_chunk, axis_name="chunks")(self.rows))
 
@@ -81,8 +81,8 @@ def _all_entries(_size: int, _batched: Any, entries: Array, _index: Array) -> tu
 class _ChunkAverager(Averager):
     """Reduces over all the chunks that have the same owner as this one."""
 
-    def __init__(self, weights: Array, owners: Array, lanes: int) -> None:
-        super().__init__(weights)
+    def __init__(self, chunk: Rows, owners: Array, lanes: int) -> None:
+        super().__init__(chunk.weights, chunk.precision)
         self.owners, self.lanes = owners, lanes
 
     def _across(self, reduce: Callable[..., Array], value: Array) -> Array:

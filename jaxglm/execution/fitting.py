@@ -1,5 +1,7 @@
 """Fitting every group of a problem: the quick way first, then with more care wherever that leaves a doubt."""
 
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -12,7 +14,7 @@ from jaxglm.execution.rowwise import map_rows
 from jaxglm.execution.tiles import fit_tall
 from jaxglm.families import Likelihood
 from jaxglm.model import Controls
-from jaxglm.objective import expected_loss, row_curvature, split
+from jaxglm.objective import expected_loss, row_curvature, split, total_loss
 from jaxglm.pytrees import cast_floats
 from jaxglm.rows import Rows
 from jaxglm.solvers.newton import conditioning_limit
@@ -77,7 +79,7 @@ def _accurate(problem: Problem, outcome: Outcome) -> np.ndarray:
 
 def _take_limits(problem: Problem, groups: np.ndarray, controls: Controls, outcome: Outcome) -> None:
     estimates, suspects = outcome.estimates, problem.take(groups)
-    found = find_separations(suspects, estimates.free[groups])
+    found = find_separations(suspects, estimates.params[groups], estimates.free[groups])
     if not found:
         return
     groups = groups[list(found)]
@@ -94,15 +96,19 @@ def _take_limits(problem: Problem, groups: np.ndarray, controls: Controls, outco
     reached = np.isin(rest.status, (Status.CONVERGED, Status.NO_DATA))
     estimates.status[groups] = np.where(reached, Status.SEPARATION, rest.status)
     estimates.conditioning[groups] = 1
-    for name in ("params", "cov", "pearson"):
+    for name in ("params", "cov", "pearson", "at_edge"):
         getattr(estimates, name)[groups] = getattr(rest, name)
     outcome.separations.update((int(g), s) for g, s, ok in zip(groups, found.values(), reached, strict=True) if ok)
 
 
 def _working_weights(family: Likelihood, y: Array, eta: Array, extra: Array) -> Array:
-    rows = Rows(Dense(y), y, jnp.ones_like(y), eta)
-    loss = expected_loss(rows, family, eta, extra) if not family.observed_information else None
-    return abs(jnp.trace(row_curvature(loss or (lambda *at: family.kernel(y, family.point(*at)).sum()), eta, extra)))
+    rows = Rows(Dense(y), y, jnp.ones_like(y), eta, jnp.ones_like(y))
+    loss = (
+        functools.partial(total_loss, rows, family)
+        if family.observed_information
+        else expected_loss(rows, family, eta, extra)
+    )
+    return abs(jnp.trace(row_curvature(loss, eta, extra)))
 
 
 def _reweight(problem: Problem, controls: Controls, outcome: Outcome) -> None:

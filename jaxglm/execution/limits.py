@@ -7,15 +7,16 @@ from jaxglm.execution.separation import Separation, find_separation
 from jaxglm.objective import split
 
 
-def find_separations(problem: Problem, free: np.ndarray) -> dict[int, Separation]:
-    """The separated groups of a problem whose table is in order. `free` marks each group's estimated parameters."""
+def find_separations(problem: Problem, params: np.ndarray, free: np.ndarray) -> dict[int, Separation]:
+    """The separated groups of a problem whose table is in order, from each group's last iterate."""
     model, found = problem.model, {}
-    free = split(model.family, free)[0]
+    coef, free = (split(model.family, values)[0] for values in (params, free))
     if model.penalty is not None and model.penalty.lam > 0:
         free = free & model.layout.intercept
     for group, rows in enumerate(map(slice, problem.bounds, problem.bounds[1:])):
         columns = problem.table.columns.gather(rows)
-        separation = find_separation(model.family, columns, problem.table.y[rows], free[group])
+        eta = coef[group] @ columns + problem.table.offset[rows].T
+        separation = find_separation(model.family, columns, problem.table.y[rows], eta, free[group])
         if separation is not None:
             found[group] = separation
     return found

@@ -23,6 +23,7 @@ class Table(NamedTuple):
     weights: np.ndarray
     offset: np.ndarray
     """Shape (n, width)."""
+    precision: np.ndarray | None = None
     metric: np.ndarray | None = None
     """`Rows.metric`, if it is not the same for every row."""
 
@@ -80,10 +81,10 @@ class Problem:
         table.columns.fill(columns.swapaxes(0, 1)[: table.columns.width], index)
         columns[:, table.columns.width :] = 0
         weights = real * (gather(table.weights, index) / self.hints.total_weight[groups, None])
-        metric = None
+        precision, metric = None if table.precision is None else gather(table.precision, index), None
         if careful:
             metric = real / self.sizes[groups, None] if table.metric is None else real * table.metric[index]
-        arrays = take_rows(table.y, index), weights, gather(table.offset, index).swapaxes(1, 2), metric
+        arrays = take_rows(table.y, index), weights, gather(table.offset, index).swapaxes(1, 2), precision, metric
         return Rows(Dense(columns), *(a if a is None else np.ascontiguousarray(a, self.dtype) for a in arrays))
 
 
@@ -125,6 +126,7 @@ class Outcome(NamedTuple):
             params=np.full((groups, size), np.nan),
             cov=np.zeros((groups, size, size)),
             free=np.zeros((groups, size), bool),
+            at_edge=np.zeros(groups, bool),
             status=np.full(groups, Status.NO_DATA, np.int32),
             steps=np.zeros(groups, int),
             conditioning=np.ones(groups),

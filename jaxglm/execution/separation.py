@@ -37,12 +37,14 @@ class Separation(NamedTuple):
         return (abs(self.flat @ columns) > self.tie * (abs(self.flat) @ abs(columns)).max(1, keepdims=True)).any((0, 1))
 
 
-def find_separation(family: Likelihood, columns: np.ndarray, y: np.ndarray, free: np.ndarray) -> Separation | None:
+def find_separation(
+    family: Likelihood, columns: np.ndarray, y: np.ndarray, eta: np.ndarray, free: np.ndarray
+) -> Separation | None:
     """The separation in rows given as (p, n), among the `free` coefficients. None if the data are not separated."""
-    margins, one_sided = _margin_matrix(family, columns, y, free)
+    margins, one_sided = _margin_matrix(family, columns, y, eta, free)
     if not one_sided.any():
         return None
-    margins, whitener, tie = _whiten(margins)
+    margins, whitener, unseen, tie = _whiten(margins)
     plane = _null_space(margins[~one_sided], tie)
     candidates = margins[one_sided] @ plane
     separated = _separated(candidates, tie)
@@ -70,16 +72,18 @@ def find_separation(family: Likelihood, columns: np.ndarray, y: np.ndarray, free
         return out
 
     flat = whitener @ flat
-    return Separation(in_place(flat @ direction * abs(signs)), in_place(flat.T * diverges), in_place(limits), tie)
+    limits[unseen.any(0)] = np.nan
+    everything = np.concatenate([flat.T * diverges, unseen])
+    return Separation(in_place(flat @ direction * abs(signs)), in_place(everything), in_place(limits), tie)
 
 
 def _margin_matrix(
-    family: Likelihood, columns: np.ndarray, y: np.ndarray, free: np.ndarray
+    family: Likelihood, columns: np.ndarray, y: np.ndarray, eta: np.ndarray, free: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """A row for each margin of each row of data, and a column for each free coefficient."""
     blocks = []
     for direction, used in zip(np.eye(family.width), free, strict=True):
-        slopes, one_sided = family.margins(y, np.repeat(direction[:, None], len(y), 1))
+        slopes, one_sided = family.margins(y, np.repeat(direction[:, None], len(y), 1), eta)
         blocks.append((columns[used, None] * slopes).reshape(-1, slopes.size))
     margins = (blocks[0] if len(blocks) == 1 else np.concatenate(blocks)).T
     informative = margins.any(1)
@@ -99,15 +103,18 @@ def _triangle(matrix: np.ndarray) -> np.ndarray:
     return matrix
 
 
-def _whiten(margins: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """Unit rows in coordinates where neither units, nor outliers, nor near collinearity distort angles."""
+def _whiten(margins: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """Unit rows in coordinates where neither units, nor outliers, nor near collinearity distort angles.
+
+    Also the map to those coordinates, the directions that no margin sees, and the precision of an angle.
+    """
     typical = np.exp2(np.frexp(margins)[1].sum(0) // np.maximum((margins != 0).sum(0), 1))
     margins = _unit_rows(margins / typical)[0]
-    _, values, vectors = np.linalg.svd(_triangle(margins), full_matrices=False)
-    kept = values > 1e-14 * values[0]
-    whitener = vectors[kept].T / values[kept]
-    tie = max(_TIE, 1e-14 * values[0] / values[kept][-1])
-    return _unit_rows(margins @ whitener)[0], whitener / typical[:, None], tie
+    _, values, vectors = np.linalg.svd(_triangle(margins), full_matrices=len(margins) < margins.shape[1])
+    rank = (values > 1e-14 * values[0]).sum()
+    whitener, tie = vectors[:rank].T / values[:rank], max(_TIE, 1e-14 * values[0] / values[rank - 1])
+    unseen = vectors[rank:] * (abs(vectors[rank:]) > tie) / typical
+    return _unit_rows(margins @ whitener)[0], whitener / typical[:, None], unseen, tie
 
 
 def _null_space(matrix: np.ndarray, tie: float) -> np.ndarray:

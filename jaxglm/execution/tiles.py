@@ -117,6 +117,7 @@ def _tiles(table: Table, stored: np.ndarray, pieces: list[slice], careful: bool)
             blocked(table.y[piece]),
             blocked(table.weights[piece], total_weight),
             blocked(table.offset[piece]),
+            None if table.precision is None else blocked(table.precision[piece]),
             None if metric is None else blocked(metric[piece], total_metric),
         )
         return rows, np.int32(-((piece.start - piece.stop) // block))
@@ -132,7 +133,9 @@ def _sample(table: Table, columns: TiledColumns, size: int, careful: bool) -> li
     """A run of rows from a random place in each of many equal stretches, so that no ordering misleads it."""
     per_block = columns.block // _RUN
     blocks = -(-size // columns.block)
-    runs = (np.arange(blocks * per_block) + np.random.default_rng(size).random(blocks * per_block)) / (blocks * per_block)
+    runs = (np.arange(blocks * per_block) + np.random.default_rng(size).random(blocks * per_block)) / (
+        blocks * per_block
+    )
     runs = (runs * (columns.rows // _RUN)).astype(int).reshape(blocks, per_block)
     count = -(-blocks // (columns.tile_blocks * worker_count())) * worker_count()
     pieces = spans(blocks, -(-blocks // count))
@@ -156,7 +159,8 @@ def _start_rows(table: Table, dtype: np.dtype) -> Rows:
     extremes = [pick(values) for values in varying for pick in (np.argmin, np.argmax)]
     index[: len(extremes)] = extremes
     rows = _subset(table, index)
-    return Rows(None, rows.y.astype(dtype), shares(rows.weights, dtype), rows.offset.T.astype(dtype))  # type: ignore[arg-type]
+    precision = None if rows.precision is None else rows.precision.astype(dtype)
+    return Rows(None, rows.y.astype(dtype), shares(rows.weights, dtype), rows.offset.T.astype(dtype), precision)
 
 
 def sample_sizes(rows: int, parameters: int) -> list[int]:

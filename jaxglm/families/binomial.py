@@ -4,9 +4,11 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxglm.families.likelihood import Likelihood, Point, Spread
+from jaxglm.families.distributions import Distribution, Scaled, scipy_distribution
+from jaxglm.families.likelihood import Law, Likelihood, Point, Spread
 from jaxglm.families.links import Link, Logit, choose_link
 from jaxglm.families.special import poisson_saturated, times_log
 
@@ -53,6 +55,14 @@ class Binomial(Likelihood):
         size = jnp.where(spread.trials == 1, spread.weights, spread.trials)
         saturated = poisson_saturated(size * y) + poisson_saturated(size * (1 - y)) - poisson_saturated(size)
         return spread.weights * spread.trials * (saturated / size - self.deviance(y, at) / 2)
+
+    def distribution(self, law: Law) -> Distribution:
+        if not self.has_density:
+            return super().distribution(law)
+        size = np.where(law.trials == 1, law.weights, law.trials)
+        if (size % 1).any():
+            raise ValueError("a binomial distribution needs whole numbers of trials (or, without trials, of weights)")
+        return Scaled(scipy_distribution("binom", size.astype(int), law.location), np.where(law.trials == 1, size, 1))
 
 
 class Quasibinomial(Binomial):

@@ -6,7 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxglm.families.likelihood import Likelihood, Point, Spread
+from jaxglm.families.distributions import Distribution, scipy_distribution
+from jaxglm.families.likelihood import Law, Likelihood, Point, Spread
 from jaxglm.families.links import LINKS, Link, Log, Power, choose_link
 from jaxglm.families.special import LOG_TWO_PI, log, stirling_error
 
@@ -44,6 +45,9 @@ class Gamma(Positive):
         scale = spread.dispersion / spread.weights
         return -(self.deviance(y, at) / scale + log(scale) + LOG_TWO_PI) / 2 - log(y) - stirling_error(scale)
 
+    def distribution(self, law: Law) -> Distribution:
+        return scipy_distribution("gamma", 1 / law.dispersion, scale=law.location * law.dispersion)
+
 
 class InverseGaussian(Positive):
     name = "inverse_gaussian"
@@ -65,6 +69,9 @@ class InverseGaussian(Positive):
     def log_density(self, y: Array, at: Point, spread: Spread) -> Array:
         scale = spread.dispersion / spread.weights
         return -(self.deviance(y, at) / scale + log(scale) + LOG_TWO_PI + 3 * log(y)) / 2
+
+    def distribution(self, law: Law) -> Distribution:
+        return scipy_distribution("invgauss", law.location * law.dispersion, scale=1 / law.dispersion)
 
 
 def gamma(link: str | Link = "inverse") -> Likelihood:

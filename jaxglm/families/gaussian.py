@@ -1,9 +1,12 @@
 """The Gaussian family."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
-from jaxglm.families.likelihood import Likelihood, Point, Spread
+from jaxglm.families.distributions import Distribution, scipy_distribution
+from jaxglm.families.likelihood import Law, Likelihood, Point, Spread
 from jaxglm.families.links import LINKS, Link, Log, choose_link
 from jaxglm.families.special import LOG_TWO_PI
 
@@ -27,7 +30,7 @@ class Gaussian(Likelihood):
     def has_optimum(self) -> bool:
         return self.observed_information
 
-    def margins(self, y: Array, move: Array) -> tuple[Array, Array]:
+    def margins(self, y: Any, move: Any, eta: Any) -> tuple[Any, Any]:
         return -move, (y <= 0)[None]
 
     def variance(self, at: Point) -> Array:
@@ -36,6 +39,9 @@ class Gaussian(Likelihood):
     def log_density(self, y: Array, at: Point, spread: Spread) -> Array:
         variance = spread.dispersion / spread.weights
         return self.kernel(y, at) / variance - (jnp.log(variance) + LOG_TWO_PI) / 2
+
+    def distribution(self, law: Law) -> Distribution:
+        return scipy_distribution("norm", law.location, law.dispersion**0.5)
 
 
 def gaussian(link: str | Link = "identity") -> Likelihood:

@@ -8,10 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxglm.families.distributions import Distribution
 from jaxglm.families.family import Family
 from jaxglm.families.links import Link, Log
 from jaxglm.linalg import dot
 from jaxglm.pytrees import Pytree
+
+UNREACHABLE = 1000.0
+"""A distance on a log scale at which a mean or a probability is exactly zero."""
 
 
 class Point(NamedTuple):
@@ -21,6 +25,8 @@ class Point(NamedTuple):
     """Shape (n,), or (K, n) for a family with `predictors`."""
     extra: Array
     """The estimated extra parameters on their unconstrained scale, shape (A,) or (A, n)."""
+    precision: Array | None = None
+    """The rows' prior weights, for a family that `needs_precision`."""
 
 
 class Spread(NamedTuple):
@@ -31,11 +37,34 @@ class Spread(NamedTuple):
     dispersion: Array
 
 
+class Law(NamedTuple):
+    """The parameters of each row's distribution, as NumPy arrays."""
+
+    location: np.ndarray
+    aux: dict[str, np.ndarray]
+    dispersion: np.ndarray
+    """The row's own: the model's, over the row's weight."""
+    weights: np.ndarray
+    trials: np.ndarray
+
+
+class Edge(NamedTuple):
+    """A predictor or an extra that may head for minus infinity, leaving a simpler family as the best fit."""
+
+    component: int
+    """The number of the predictor. The extras count on from there."""
+    value: float
+    """A value at which the kernel is that of the limit."""
+    threshold: float
+    """The value below which a fit that is still falling is taken there."""
+    note: str
+
+
 class Averager:
     """Reduces values, with rows on the last axis, over all the rows of a fit."""
 
-    def __init__(self, weights: Array) -> None:
-        self.weights = weights
+    def __init__(self, weights: Array, precision: Array | None) -> None:
+        self.weights, self.precision = weights, precision
 
     def mean(self, values: Array) -> Array:
         """The weighted mean."""
@@ -72,6 +101,11 @@ class Likelihood(Family, Pytree):
     """Whether derivatives can be trusted where they are tiny."""
     null_holds_extras: ClassVar[bool] = True
     """Whether the deviance is measured at given extras, so that the null model must keep the full model's."""
+    needs_precision: ClassVar[bool] = False
+    """Whether prior weights do more than multiply the kernel."""
+    scale_name: ClassVar[str | None] = None
+    """What `aux` calls the root of the dispersion, if it reports that."""
+    takes_zero: ClassVar[bool] = False
     takes_trials: ClassVar[bool] = False
     takes_firth: ClassVar[bool] = False
 
@@ -104,9 +138,28 @@ class Likelihood(Family, Pytree):
         """The extra parameters, estimated or fixed, on their natural scale."""
         return {}
 
-    def point(self, eta: Array, extra: Array) -> Point:
+    @property
+    def classes(self) -> tuple[Hashable, ...]:
+        """The levels of a response that is a class; empty for any other."""
+        return ()
+
+    @property
+    def cut_names(self) -> tuple[str, ...]:
+        """The names of the coefficients that are reported in place of the intercept, if any are."""
+        return ()
+
+    def cuts(self, intercept: Array, extra: Array) -> Array:
+        """Their values."""
+        raise NotImplementedError
+
+    @property
+    def edge(self) -> Edge | None:
+        """The family's edge, if it has one."""
+        return None
+
+    def point(self, eta: Array, extra: Array, precision: Array | None = None) -> Point:
         """A `Point` from predictors of shape (width, n)."""
-        return Point(eta if self.predictors else eta[0], extra)
+        return Point(eta if self.predictors else eta[0], extra, precision)
 
     @property
     def takes_exposure(self) -> bool:
@@ -187,11 +240,11 @@ class Likelihood(Family, Pytree):
         """Whether the likelihood is sure to have a finite maximum unless the data are separated."""
         return True
 
-    def margins(self, y: Any, move: Any) -> tuple[Any, Any]:
+    def margins(self, y: Any, move: Any, eta: Any) -> tuple[Any, Any]:
         """Linear functions of a move in eta, shape (M, n), and which of them may grow without limit.
 
         The likelihood rises for ever along a move that raises some of those, lowers none, and leaves the rest at
-        zero. Works on NumPy and JAX arrays; `move` has shape (width, n).
+        zero. Works on NumPy and JAX arrays; `move` and the current `eta` have shape (width, n).
         """
         lower, upper = (self.link.preimage(mu) for mu in self.mean_range)
         toward_zero = (y <= 0) & math.isinf(lower)
@@ -224,3 +277,13 @@ class Likelihood(Family, Pytree):
     def log_density(self, y: Array, at: Point, spread: Spread) -> Array:
         """Each row's whole log-likelihood, with its weight."""
         return spread.weights * self.kernel(y, at)
+
+    # Drawing responses
+
+    def location(self, at: Point) -> Array:
+        """What `distribution` needs of the predictors."""
+        return self.mean(at, 0.0)
+
+    def distribution(self, law: Law) -> Distribution:
+        """The distribution of each row's response."""
+        raise ValueError(f"the {self.name} family has no distribution to sample from or to give a CDF")

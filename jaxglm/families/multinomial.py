@@ -7,13 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxglm.families.likelihood import Averager, Likelihood, Point
+from jaxglm.families.distributions import Categorical, Distribution
+from jaxglm.families.likelihood import UNREACHABLE, Averager, Law, Likelihood, Point
 from jaxglm.families.links import Link, Logit, choose_link
 from jaxglm.families.special import log1p
 from jaxglm.pytrees import static
-
-UNREACHABLE = 1000.0
-"""A gap in log-odds at which a probability is exactly zero."""
 
 
 class Classes(Likelihood):
@@ -25,7 +23,6 @@ class Classes(Likelihood):
 
     @property
     def classes(self) -> tuple[Hashable, ...]:
-        """The levels, which must be known by now."""
         if self.levels is None:
             raise ValueError(f"solve cannot count classes under a trace: pass families.{self.name}(levels=...)")
         return self.levels
@@ -48,6 +45,9 @@ class Classes(Likelihood):
         """Each class's share of the weight, kept off zero."""
         shares = rows.mean(self.indicators(y).astype(y.dtype))
         return jnp.where(shares > 0, shares, 0.01)
+
+    def distribution(self, law: Law) -> Distribution:
+        return Categorical(law.location)
 
 
 def distinct_levels(levels: Iterable[Hashable] | None) -> tuple[Hashable, ...] | None:
@@ -101,7 +101,7 @@ class Multinomial(Classes):
         logits = jnp.log(self.shares(y, rows))
         return Point(logits - logits.mean() if self.symmetric else logits[1:] - logits[0], jnp.zeros(0, y.dtype))
 
-    def margins(self, y: Any, move: Any) -> tuple[Any, Any]:
+    def margins(self, y: Any, move: Any, eta: Any) -> tuple[Any, Any]:
         observed, logits = self.indicators(y), self._logits(move)
         return (observed * logits).sum(0) - logits, ~observed
 

@@ -4,7 +4,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxglm.families.likelihood import Averager, Likelihood, Point, Spread
+from jaxglm.families.distributions import Distribution, GammaPoisson
+from jaxglm.families.likelihood import Averager, Law, Likelihood, Point, Spread
 from jaxglm.families.links import Link, Log, Power, choose_link
 from jaxglm.families.parameters import checked, reciprocal_or_infinity, vanishing, vanishing_start
 from jaxglm.families.poisson import NonNegative
@@ -63,6 +64,9 @@ class NegativeBinomial(NonNegative):
 
     def log_density(self, y: Array, at: Point, spread: Spread) -> Array:
         return spread.weights * (poisson_saturated(y) + self._saturated(y, at) - self.deviance(y, at) / 2)
+
+    def distribution(self, law: Law) -> Distribution:
+        return GammaPoisson(law.location, law.aux["theta"])
 
 
 def negative_binomial(link: str | Link = "log", *, theta: ArrayLike | None = None) -> Likelihood:

@@ -6,7 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxglm.families.likelihood import Likelihood, Point, Spread
+from jaxglm.families.distributions import Distribution, scipy_distribution
+from jaxglm.families.likelihood import Law, Likelihood, Point, Spread
 from jaxglm.families.links import Link, Log, Power, choose_link
 from jaxglm.families.special import log, poisson_saturated
 
@@ -49,6 +50,11 @@ class Poisson(NonNegative):
 
     def log_density(self, y: Array, at: Point, spread: Spread) -> Array:
         return spread.weights * (poisson_saturated(y) - self.deviance(y, at) / 2)
+
+    def distribution(self, law: Law) -> Distribution:
+        if not self.has_density:
+            return super().distribution(law)
+        return scipy_distribution("poisson", law.location)
 
 
 class Quasipoisson(Poisson):

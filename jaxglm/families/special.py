@@ -1,7 +1,8 @@
 """Special functions whose first and second derivatives stay accurate far into the tails."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,14 @@ from jax import Array, lax
 LOG_TWO_PI = math.log(2 * math.pi)
 
 Primals = tuple[Array]
+
+
+def _elementwise(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """Give a long function of one variable derivatives that are each traced and computed once, in any direction."""
+    wrapped = jax.custom_jvp(jax.jit(function))
+    slope = functools.cache(lambda: _elementwise(lambda x: jax.jvp(function, (x,), (jnp.ones_like(x),))[1]))
+    wrapped.defjvps(lambda tangent, _, x: slope()(x) * tangent)
+    return wrapped
 
 
 def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
@@ -55,6 +64,7 @@ def times_log(count: Array | float, x: Array) -> Array:
     return count * log(jnp.where((count == 0) & (x <= 0), 1, x))
 
 
+@_elementwise
 def log1p_over_x(x: Array) -> Array:
     """`log(1 + x) / x`, smooth through zero."""
     small = abs(x) < 0.02
@@ -62,6 +72,7 @@ def log1p_over_x(x: Array) -> Array:
     return jnp.where(small, _polynomial([1 / (k + 1) for k in range(11)], -jnp.where(small, x, 0)), log1p(far) / far)
 
 
+@_elementwise
 def stirling_error(reciprocal: Array) -> Array:
     """`lgamma(x)` less Stirling's approximation, as a function of `1 / x` that is smooth at zero.
 
@@ -135,6 +146,21 @@ log_normal_cdf.defjvps(lambda tangent, _, x: _normal_hazard(x) * tangent)
 _normal_hazard.defjvps(lambda tangent, hazard, x: -hazard * (x + hazard) * tangent)
 
 
+@jax.custom_jvp
+def log_one_minus_exp(x: Array) -> Array:
+    """`log(1 - exp(x))` for x below zero."""
+    return jnp.where(x > -0.7, log(-jnp.expm1(x)), log1p(-jnp.exp(x)))
+
+
+@jax.custom_jvp
+def _odds(x: Array) -> Array:
+    return 1 / jnp.expm1(-x)
+
+
+log_one_minus_exp.defjvps(lambda tangent, _, x: -_odds(x) * tangent)
+_odds.defjvps(lambda tangent, odds, x: odds * (1 + odds) * tangent)
+
+
 def bounded_exp(x: Array) -> Array:
     """`exp`, held where its square would overflow, for terms that a zero count may multiply."""
     return jnp.exp(jnp.minimum(x, math.log(jnp.finfo(x.dtype).max) / 2))
@@ -143,8 +169,7 @@ def bounded_exp(x: Array) -> Array:
 @jax.custom_jvp
 def log_gumbel_cdf(x: Array) -> Array:
     """`log(1 - exp(-exp(x)))`."""
-    rate = jnp.exp(x)
-    return jnp.where(x < -40, x, jnp.where(x < 0, log(-jnp.expm1(-rate)), log1p(-jnp.exp(-rate))))
+    return jnp.where(x < -40, x, log_one_minus_exp(-jnp.exp(x)))
 
 
 @jax.custom_jvp

@@ -15,6 +15,7 @@ from jaxglm.execution.rowwise import map_rows
 from jaxglm.execution.threads import eager_settings
 from jaxglm.families import Likelihood
 from jaxglm.inference import measures
+from jaxglm.inference.cuts import with_cuts
 from jaxglm.inference.fitting import group_totals
 from jaxglm.inference.predictor import Predictor
 from jaxglm.inputs.sample import Sample
@@ -57,7 +58,9 @@ class Estimates:
         self.predictor = Predictor(model, outcome)
         self.count = len(self.raw.status)
         self.positions = np.flatnonzero(model.layout.uses)
-        """Where each reported coefficient stands among the parameters."""
+        """Where each reported coefficient stands among the parameters. Cut points stand with the intercept."""
+        if self.family.cut_names:
+            self.positions = np.pad(self.positions, (len(self.family.extras), 0))
         self._sample: Sample | None = sample
 
     @property
@@ -90,11 +93,22 @@ class Estimates:
         limits = np.zeros(self.aliased.shape)
         for group, separation in self.separations.items():
             limits[group] = separation.limits.ravel()[self.positions]
+        limits[:, : len(self.family.cut_names)] *= -1
         return limits
 
     @lazy
+    def _reported(self) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients, before any diverge, and their inverse information."""
+        params = np.concatenate([self.predictor.link_coef.reshape(self.count, -1), self.predictor.extra], 1)
+        if self.family.cut_names:
+            params[:, 0] = self.predictor.coef[:, 0, 0]
+            return with_cuts(self.family, params, self.raw.cov)
+        own = slice(len(self.positions)) if self.model.layout.uses.all() else self.positions
+        return params[:, own], self.raw.cov[:, own][..., own]
+
+    @lazy
     def coef(self) -> np.ndarray:
-        finite = self.predictor.coef.reshape(self.count, -1)[:, self.positions]
+        finite = self._reported[0]
         return np.where(self.aliased, np.nan, np.where(self.limits == 0, finite, self.limits))
 
     @lazy
@@ -105,15 +119,16 @@ class Estimates:
     @lazy
     def _scale(self) -> np.ndarray:
         """Each coefficient's factor on the root of the inverse information; NaN if it has no standard error."""
-        return np.where(self.has_errors[:, None] & np.isfinite(self.coef), np.sqrt(self.dispersion)[:, None], np.nan)
+        estimated = np.isfinite(self.coef) & (self._reported[1].diagonal(0, 1, 2) > 0)
+        return np.where(self.has_errors[:, None] & estimated, np.sqrt(self.dispersion)[:, None], np.nan)
 
     @lazy
     def cov(self) -> np.ndarray:
-        return self.raw.cov[:, self.positions[:, None], self.positions] * self._scale[:, None] * self._scale[..., None]
+        return self._reported[1] * self._scale[:, None] * self._scale[..., None]
 
     @lazy
     def se(self) -> np.ndarray:
-        return np.sqrt(self.raw.cov[:, self.positions, self.positions]) * self._scale
+        return np.sqrt(self._reported[1].diagonal(0, 1, 2)) * self._scale
 
     @lazy
     def statistic(self) -> np.ndarray:
@@ -143,17 +158,17 @@ class Estimates:
 
     @lazy
     def _aux(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        family = self.family
-        if not family.extras:
-            return {
-                name: np.full(self.count, float(value)) for name, value in family.aux(self.predictor.extra).items()
-            }, {}
-        values, slopes = map_rows(_aux_and_slopes, family, self.predictor.extra.T)
-        variances = np.diagonal(self.raw.cov, 0, 1, 2)[:, -len(family.extras) :].T
-        errors = {
-            name: np.where(self.has_errors & np.isfinite(values[name]), abs(slopes[name]) * np.sqrt(variance), np.nan)
-            for name, variance in zip(family.extras, variances, strict=True)
-        }
+        family, extra = self.family, self.predictor.extra
+        if family.scale_name is not None:
+            scale = np.sqrt(self.dispersion)
+            return {family.scale_name: scale}, {family.scale_name: scale / np.sqrt(2 * self.df_resid)}
+        if not family.extras or family.cut_names:
+            return {name: np.full(self.count, float(value)) for name, value in family.aux(extra).items()}, {}
+        values, slopes = map_rows(_aux_and_slopes, family, extra.T)
+        errors = {}
+        for name, variance in zip(family.extras, self.raw.cov.diagonal(0, 1, 2)[:, -extra.shape[1] :].T, strict=True):
+            valid = self.has_errors & np.isfinite(values[name]) & (variance > 0)
+            errors[name] = np.where(valid, abs(slopes[name]) * np.sqrt(variance), np.nan)
         return values, errors
 
     @property
@@ -171,7 +186,11 @@ class Estimates:
     @lazy
     def df_model(self) -> np.ndarray:
         """The rank, or the effective number of coefficients under a penalty."""
-        return (~self.aliased).sum(1) * (self.nobs > 0) if self.model.penalty is None else self.raw.effective_df
+        return (
+            (~self.aliased).sum(1) * (self.nobs > 0)
+            if self.model.penalty is None
+            else self.raw.effective_df + self._gaps
+        )
 
     @lazy
     def df_resid(self) -> np.ndarray:
@@ -209,8 +228,15 @@ class Estimates:
         loglik = measures.total(measures.loglik, self.predictor, self.sample, self.deviance / self.nobs)
         return np.where(self.deviance == 0, np.inf, loglik)
 
+    @property
+    def _gaps(self) -> int:
+        """How many of the extras are reported as coefficients."""
+        return len(self.family.cut_names[1:])
+
     def _criterion(self, price: np.ndarray | float) -> np.ndarray:
-        return -2 * self.loglik + price * (self.df_model + max(len(self.family.extras), self.family.free_dispersion))
+        return -2 * self.loglik + price * (
+            self.df_model + max(len(self.family.extras) - self._gaps, self.family.free_dispersion)
+        )
 
     @lazy
     def aic(self) -> np.ndarray:

@@ -27,5 +27,10 @@ def pose(sample: Sample, model: Model, count: int, dtype: np.dtype) -> Problem:
         order, bounds = by_group.indices, by_group.indptr.astype(int)
     totals = weights[0] * np.diff(bounds) if weights.strides[0] == 0 else group_totals(groups, count, weights)
     return Problem(
-        Table(columns, sample.y, weights, offset), order, bounds, model, default_hints(model, totals, dtype), dtype
+        Table(columns, sample.y, weights, offset, sample.weights if model.family.needs_precision else None),
+        order,
+        bounds,
+        model,
+        default_hints(model, totals, dtype),
+        dtype,
     )

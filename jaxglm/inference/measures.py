@@ -37,7 +37,7 @@ def loglik(family: Likelihood, y: Array, at: Point, spread: Spread) -> Array:
 
 
 def _of_rows(family: Likelihood, measure: Measure, y: Array, eta: Array, extra: Array, spread: Array) -> Array:
-    values = measure(family, y, family.point(eta, extra), Spread(*spread))
+    values = measure(family, y, family.point(eta, extra, spread[0]), Spread(*spread))
     # A separated row is fitted perfectly, though its formula may multiply zero by infinity.
     return jnp.where(jnp.isinf(eta).any(0) & ~jnp.isfinite(values), 0, values)
 

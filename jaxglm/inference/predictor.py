@@ -1,5 +1,6 @@
 """Linear predictors from fitted coefficients, for any rows."""
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -39,17 +40,31 @@ class Predictor:
         self.has_estimate = np.isin(estimates.status, (Status.CONVERGED, Status.SEPARATION, Status.MAX_STEPS))
         self.coef, self.extra = split(model.family, np.where(self.has_estimate[:, None], estimates.params, np.nan))
 
+    @functools.cached_property
+    def link_coef(self) -> np.ndarray:
+        """The coefficients as users see them: infinite at an edge, and with no intercept beside cut points."""
+        family, intercept = self.model.family, self.model.layout.intercept
+        if family.cut_names:
+            return np.where(intercept, 0, self.coef)
+        at_edge = self.outcome.estimates.at_edge[:, None, None]
+        return (
+            self.coef
+            if family.edge is None
+            else np.where(at_edge & (self.coef == family.edge.value), -np.inf, self.coef)
+        )
+
     def pieces(self, points: Points, *, check: bool = False, on_link_scale: bool = False) -> Iterator[Piece]:
         """Evaluate rows a piece at a time. `check` looks for undetermined rows, which training rows never are."""
         size = PIECE if self.coef[0].size <= 64 else PIECE // 8
         aliased = np.flatnonzero(self.outcome.estimates.null.any((0, 1))) if check else ()
+        coef = self.link_coef if on_link_scale else self.coef
         for rows in spans(points.columns.rows, size):
             columns = points.columns.gather(rows)
             groups = np.zeros(1, int) if points.groups is None else points.groups[rows]
             if points.groups is None:
-                eta = np.einsum("kp,pm->km", self.coef[0], columns) + points.offset[rows].T
+                eta = np.einsum("kp,pm->km", coef[0], columns) + points.offset[rows].T
             else:
-                eta = np.einsum("mkp,pm->km", self.coef.take(groups, 0), columns) + points.offset[rows].T
+                eta = np.einsum("mkp,pm->km", coef.take(groups, 0), columns) + points.offset[rows].T
             undetermined = np.zeros(eta.shape[1], bool)
             for column in aliased:
                 undetermined |= self._off_the_span(columns, groups, column)
@@ -57,6 +72,8 @@ class Predictor:
                 move, noise = separation.moves(columns[:, members])
                 if check:
                     undetermined[members] |= separation.undetermined(columns[:, members]) & (abs(move) <= noise).all(0)
+                if on_link_scale and self.model.family.cut_names:
+                    move = move - separation.direction[:, :1]
                 limit = Likelihood.limit if on_link_scale else type(self.model.family).limit
                 eta[:, members] = limit(self.model.family, eta[:, members], move, noise)
             extra = np.broadcast_to(self.extra[groups].T, (self.extra.shape[1], eta.shape[1]))

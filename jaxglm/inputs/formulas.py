@@ -142,7 +142,7 @@ def read_left_side(side: SimpleFormula | None, frame: Frame, caller: Mapping[str
     encoder = FormulaEncoder(side, frame, caller)
     variables, title = encoder.read(frame)[1], f"the response {side[0].factors[0].expr!r}"
     if encoder.bare:
-        return ResponseSource.of(variables[0]._replace(title=title))
+        return ResponseSource.of(variables[0]._replace(title=title))._replace(names=tuple(encoder.names))
 
     def evaluate(index: np.ndarray | None, rows: int) -> tuple[Variable, None]:
         columns = encoder.encode(variables, index, rows)
@@ -150,4 +150,4 @@ def read_left_side(side: SimpleFormula | None, frame: Frame, caller: Mapping[str
             raise ValueError(f"{title} must be one column of numbers; for labels, name their column alone")
         return Variable(title, columns.gather(slice(None))[0]), None
 
-    return ResponseSource(variables, evaluate)
+    return ResponseSource(variables, evaluate, tuple(encoder.names))

@@ -1,10 +1,12 @@
 """Tables of named columns: pandas, polars, Arrow, or a dict."""
 
+import numbers
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import narwhals as nw
+import numpy as np
 import pandas as pd
 
 from jaxglm.alerts import nearest
@@ -85,7 +87,7 @@ class Frame:
         return variable
 
     def option(self, option: str, source: Any) -> Variable:
-        """An option that names a column or holds values."""
+        """An option that names a column, or holds values, or one number for every row."""
         if isinstance(source, str):
             return self.column(source, option)._replace(title=f"{option} (column {source!r})")
-        return self.loose(option, source)
+        return self.loose(option, np.full(self.rows, source) if isinstance(source, numbers.Real) else source)

@@ -31,6 +31,8 @@ class Options(TypedDict, total=False):
     """Binomial trials. The response is then the count of successes."""
     by: Source
     """Fit one model for each distinct label, or combination of labels."""
+    zero: Any
+    """The zero part of a two-part family: a formula for `glm`, a matrix for `fit`. By default, the count part's."""
     penalty: Penalty | None
     firth: bool
     """Maximise the likelihood with Firth's penalty, which keeps estimates finite under separation."""
@@ -87,6 +89,10 @@ def check_combination(options: Options, family: Likelihood) -> None:
     penalty = check_penalty(options.get("penalty"))
     if "trials" in options and not family.takes_trials:
         raise ValueError(f"trials is for binomial families, not {family.name}")
+    if "zero" in options and not family.takes_zero:
+        raise ValueError(f"zero is for zero-inflated and hurdle families, not {family.name}")
+    if "start" in options and family.response == "ranks":
+        raise ValueError(f"start cannot be used with the {family.name} family")
     if "exposure" in options and not family.takes_exposure:
         raise ValueError(f"exposure needs a log link, but the family is {family}; use offset")
     if options.get("firth"):

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxglm.alerts import listing
 from jaxglm.execution.columns import Columns
-from jaxglm.execution.problem import constant
+from jaxglm.execution.problem import constant, gather
 from jaxglm.families import Likelihood
 from jaxglm.inputs.encoders import ArrayEncoder, Encoder
 from jaxglm.inputs.frames import Frame
@@ -24,6 +24,14 @@ class Points(NamedTuple):
     offset: np.ndarray
     """Shape (n, width)."""
     groups: np.ndarray | None
+
+    def take(self, index: np.ndarray | None) -> "Points":
+        """Some of the rows (None for all)."""
+        if index is None:
+            return self
+        return Points(
+            self.columns.view(index), gather(self.offset, index), None if self.groups is None else self.groups[index]
+        )
 
 
 def complete_rows(variables: Iterable[Variable]) -> np.ndarray | None:
@@ -86,8 +94,9 @@ class Recipe:
     library: str
     """The kind of table that results are given in."""
     sources: dict[str, Any]
-    """For each of offset and exposure that the fit had, its column's name, or None if it came as values."""
+    """For each option with a value per row that the fit had, its column's name, or None if it came as values."""
     grouping: Grouping | None = None
+    has_zero_matrix: bool = False
 
     def read(self, data: Any, others: Any = None) -> tuple[Frame, list[list[Variable]]]:
         """The frame, and each encoder's variables. `others` is the matrix of a second array encoder."""
@@ -115,8 +124,12 @@ class Recipe:
 
         With `routed`, each row gets its group, or -1 if the fit has no such group.
         """
+        if self.has_zero_matrix != (given.get("zero") is not None):
+            raise ValueError(
+                f"the fit had {'a' if self.has_zero_matrix else 'no'} zero= matrix, and new rows must match it"
+            )
         frame, variables = self.read(data, given.get("zero"))
-        offsets = Offsets.read(frame, *(self._source(name, frame, given.get(name)) for name in ("offset", "exposure")))
+        offsets = Offsets.read(frame, *(self.source(name, frame, given.get(name)) for name in ("offset", "exposure")))
         labels = self._labels(frame, given.get("by")) if routed else []
         index = complete_rows([*(v for own in variables for v in own), *offsets.offset, *offsets.exposure, *labels])
         rows = frame.rows if index is None else len(index)
@@ -133,15 +146,16 @@ class Recipe:
             groups = known[codes]
         return Points(columns, offsets.total(family, index, rows), groups), index, frame.rows
 
-    def _source(self, option: str, frame: Frame, given: Any) -> Any:
+    def source(self, option: str, frame: Frame, given: Any) -> Any:
+        """Where new rows take an option from: what is given now, or else the column that the fit named."""
         if option not in self.sources:
             if given is not None:
-                raise ValueError(f"the fit had no {option}, so predict takes none")
+                raise ValueError(f"the fit had no {option}, so new rows take none")
             return None
         remembered = self.sources[option]
         if given is None and not (remembered and set(np.atleast_1d(remembered)) <= set(frame.names)):
             column = f", or give the data a column {remembered!r}" if remembered else ""
-            raise ValueError(f"the fit had an {option}, so predict needs one: pass {option}={column}")
+            raise ValueError(f"the fit had {option}, so new rows need it too: pass {option}={column}")
         return remembered if given is None else given
 
     def _labels(self, frame: Frame, given: Any) -> list[Variable]:

@@ -46,6 +46,16 @@ def read_response(
     return Response(y, family, "True" if family.response == "binary" and variable.values.dtype == bool else None)
 
 
+def response_values(variable: Variable, family: Likelihood) -> np.ndarray:
+    """Responses to compare with a fitted distribution: numbers as they are, classes by position, NaN if missing."""
+    if not family.classes:
+        return variable.numbers_or_nan()
+    values = np.full(len(variable.values), np.nan)
+    present = None if variable.missing is None else np.flatnonzero(~variable.missing)
+    values[... if present is None else present] = _classes(variable.take(present), family).y
+    return values
+
+
 def _binary(variable: Variable, declared: pd.Index, family: Likelihood) -> tuple[np.ndarray, Likelihood, str]:
     labels = variable.values
     used = [str(level).strip().casefold() for level in labels.categories]

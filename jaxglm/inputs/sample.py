@@ -10,6 +10,7 @@ from jaxglm.execution.columns import Columns, TiledColumns
 from jaxglm.execution.fitting import is_tall
 from jaxglm.execution.problem import constant, gather
 from jaxglm.families import Likelihood
+from jaxglm.inputs.encoders import INTERCEPT
 from jaxglm.inputs.frames import Frame
 from jaxglm.inputs.groups import Grouping, factorize, read_by
 from jaxglm.inputs.limits import check_size
@@ -55,6 +56,8 @@ class ResponseSource(NamedTuple):
     variables: list[Variable]
     evaluate: Callable[[np.ndarray | None, int], tuple[Variable, np.ndarray | None]]
     """From the complete rows and their number, to a variable and the positions of those rows in it."""
+    names: tuple[str, ...] = ()
+    """The columns that it reads."""
 
     @classmethod
     def of(cls, variable: Variable) -> "ResponseSource":
@@ -121,7 +124,11 @@ def read_sample(
         recipe.grouping = Grouping(names, keys, by_name)
     complete = Points(recipe.encode(variables, index, rows), offsets.total(family, index, rows, ~counted), groups)
     width = complete.columns.width
-    if not width:
+    if family.cut_names and recipe.encoders[0].terms[:1] != [INTERCEPT]:
+        raise ValueError(
+            f"the cut points of the {family.name} family stand for the intercept, so the formula must keep it"
+        )
+    if not all(any(term.columns for term in encoder.terms) for encoder in recipe.encoders):
         raise ValueError("the model has no columns: give it a term or an intercept")
     check_size(rows, width, width * family.width, 1 if groups is None else len(keys))
 

@@ -40,6 +40,10 @@ class Variable(NamedTuple):
             raise ValueError(f"{self.title} must be numeric, but holds {self.kind}: {examples}")
         return np.array(self.values, np.float64)
 
+    def numbers_or_nan(self) -> np.ndarray:
+        """The same, with NaN where a value is missing."""
+        return self.numbers() if self.missing is None else np.where(self.missing, np.nan, self.numbers())
+
     def require(self, holds: np.ndarray, requirement: str) -> None:
         """Refuse the variable unless something holds in every row."""
         if not holds.all():

@@ -1,6 +1,7 @@
 """What one fit and a batch of fits have in common."""
 
-from collections.abc import Mapping
+import numbers
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import narwhals as nw
@@ -12,8 +13,11 @@ from jaxglm.families import Likelihood
 from jaxglm.inference import prediction
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.prediction import Predictions
+from jaxglm.inference.responses import Responses, locate
 from jaxglm.inputs.encoders import Term
+from jaxglm.inputs.frames import Frame
 from jaxglm.inputs.recipe import Points, Recipe
+from jaxglm.inputs.response import response_values
 from jaxglm.inputs.sample import Provenance
 
 Value = TypeVar("Value")
@@ -116,29 +120,76 @@ class Results(Generic[Number, Word]):
             data: new rows, in the form that the fit was given.
             scale: "response" for the mean (for classes, their probabilities), "link", or "class".
             **given: `offset` and `exposure`, if the fit had them and `data` lacks their columns.
-                A `Fits` also takes `by`, each row's segment.
+                `zero`, if the fit had that as a matrix. A `Fits` also takes `by`, each row's segment.
         """
-        has_classes = self.family.response in ("classes", "ranks")
+        has_classes = bool(self.family.classes)
         _check_scale(scale, ("response", "link", *["class"] * has_classes))
         values = self._evaluate(data, given, lambda estimates, points: prediction.predict(estimates, points, scale))
-        if scale != "class":
-            return values
-        classes = np.array([*self.family.classes, None], object)  # type: ignore[attr-defined]
-        return classes[np.where(np.isnan(values[:, 0]), -1, values.argmax(1))]
+        return self._classes(np.where(np.isnan(values[:, 0]), np.nan, values.argmax(1))) if scale == "class" else values
+
+    def _classes(self, codes: np.ndarray) -> np.ndarray:
+        """The labels of classes, and None for NaN."""
+        return np.array([*self.family.classes, None], object)[np.nan_to_num(codes, nan=-1).astype(int)]
 
     def predict_interval(self, data: Any = None, scale: str = "response", level: float = 0.95, **given: Any) -> Any:
         """A table of `estimate`, `se`, and the `low` and `high` confidence limits, for each row as in `predict`."""
         _check_scale(scale, ("response", "link"))
-        if self.family.predictors or self.family.response == "ranks":
+        if self.family.predictors or self.family.classes:
             raise ValueError(f"predict_interval needs a family with one mean, not {self.family.name}")
         values = self._evaluate(
             data, given, lambda estimates, points: prediction.predict_interval(estimates, points, scale, level)
         )
         return self._table(dict(zip(("estimate", "se", "low", "high"), values.T, strict=True)))
 
+    def simulate(self, draws: int | None = None, *, seed: Any = None, data: Any = None, **given: Any) -> np.ndarray:
+        """Responses drawn from the fitted model: one for each row as in `predict`, or a column for each of `draws`.
+
+        New rows need the `weights` and `trials` that the fit had, as columns or as arguments.
+        """
+        if draws is not None and not (isinstance(draws, numbers.Integral) and draws > 0):
+            raise ValueError(f"draws must be a whole number above zero, not {draws!r}")
+        with eager_settings():
+            values = self._responses(data, given).draw(draws or 1, np.random.default_rng(seed))
+        values = values[:, 0] if draws is None else values
+        return self._classes(values) if self.family.classes else values
+
+    def cdf(self, y: Any = None, data: Any = None, **given: Any) -> np.ndarray:
+        """For each row as in `simulate`, the fitted probability of a response no greater than `y`.
+
+        `y` is one value, one for each row, or a column of `data`. By default it is the training response.
+        """
+        with eager_settings():
+            responses = self._responses(data, given)
+            if y is None:
+                if data is not None:
+                    raise ValueError("cdf needs y for new rows")
+                sample = self._study.estimates.sample
+                return responses.cdf(self._training_values(sample.y * sample.trials))
+            frame = (
+                Frame({}, len(responses.known)) if data is None else self._study.recipe.read(data, given.get("zero"))[0]
+            )
+            y = [y] * frame.rows if isinstance(y, str) and y in self.family.classes and y not in frame.names else y
+            return responses.cdf(response_values(frame.option("y", y), self.family))
+
+    def _responses(self, data: Any, given: dict[str, Any]) -> Responses:
+        estimates, recipe = self._study.estimates, self._study.recipe
+        spread = {name: given.pop(name, None) for name in ("weights", "trials") if data is not None}
+        located = self._evaluate(data, given, locate)
+        if data is None:
+            return Responses(
+                estimates, located, *map(self._training_values, (estimates.sample.weights, estimates.sample.trials))
+            )
+        frame, values = recipe.read(data, given.get("zero"))[0], []
+        for name, source in spread.items():
+            source = recipe.source(name, frame, source)
+            variable = frame.option(name, 1.0 if source is None else source)
+            values.append(variable.numbers_or_nan())
+            variable.require(~(values[-1] < 0), "zero or more")
+        return Responses(estimates, located, *values)
+
     @eager_settings()
     def _evaluate(self, data: Any, given: dict[str, Any], predict: Any) -> np.ndarray:
-        allowed = () if data is None else ("offset", "exposure", *["by"] * (self._group is None))
+        allowed = () if data is None else ("offset", "exposure", "zero", *["by"] * (self._group is None))
         if refused := [name for name in given if name not in allowed]:
             raise TypeError(f"predict takes no {refused[0]}" + (" without data" if data is None else ""))
         if data is None:
@@ -157,22 +208,33 @@ class Results(Generic[Number, Word]):
 
     def _evaluate_training_rows(self, predict: Any) -> np.ndarray:
         estimates = self._study.estimates
-        sample = estimates.sample
+        return self._in_training_order(lambda points, own: predict(estimates, points.take(own)).values)
 
-        def of_own_rows(points: Points) -> tuple[np.ndarray, Any]:
-            if self._group is None or points.groups is None:
-                return predict(estimates, points).values, slice(None)
-            own = np.flatnonzero(points.groups == self._group)
-            return predict(
-                estimates, Points(points.columns.view(own), points.offset[own], points.groups[own])
-            ).values, own
+    def _training_values(self, values: np.ndarray) -> np.ndarray:
+        """Values of the sample's rows, with NaN for those of weight zero."""
+        counted = self._study.estimates.sample.points
 
-        values, own = of_own_rows(sample.points)
-        if sample.idle is None or sample.counted is None:
-            return values
-        idle_values, own_idle = of_own_rows(sample.idle)
-        positions = np.concatenate([np.flatnonzero(sample.counted)[own], np.flatnonzero(~sample.counted)[own_idle]])
-        return np.concatenate([values, idle_values])[np.argsort(positions)]
+        def of_rows(points: Points, own: np.ndarray | None) -> np.ndarray:
+            every = values if points is counted else np.full(points.columns.rows, np.nan)
+            return every if own is None else every[own]
+
+        return self._in_training_order(of_rows)
+
+    def _in_training_order(self, of_rows: Callable[[Points, np.ndarray | None], np.ndarray]) -> np.ndarray:
+        """Join the values of this result's own rows that count, and of those that do not."""
+        sample = self._study.estimates.sample
+        parts = [sample.points] if sample.idle is None else [sample.points, sample.idle]
+        owns = [
+            None if self._group is None or p.groups is None else np.flatnonzero(p.groups == self._group) for p in parts
+        ]
+        values = list(map(of_rows, parts, owns))
+        if sample.counted is None:
+            return values[0]
+        positions = [
+            np.flatnonzero(mask)[... if own is None else own]
+            for mask, own in zip((sample.counted, ~sample.counted), owns, strict=True)
+        ]
+        return np.concatenate(values)[np.argsort(np.concatenate(positions))]
 
 
 def _check_scale(scale: str, allowed: tuple[str, ...]) -> None:

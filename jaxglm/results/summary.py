@@ -104,11 +104,14 @@ def _measures(study: Study, group: int) -> Iterator[str]:
         elif name in estimates.aux_se:
             yield f"{name}: {_number(values[group])} (std. error {_number(estimates.aux_se[name][group], 3)})"
         else:
-            yield f"{name}: {_number(values[group])}"
-    yield f"Dispersion: {_number(estimates.dispersion[group])} ({'estimated' if family.free_dispersion else 'fixed'})"
+            yield f"{name}: {_number(values[group])} (fixed)"
+    if estimates.raw.at_edge[group]:
+        yield family.edge.note  # type: ignore[union-attr]
+    if family.free_dispersion or not family.extras:
+        yield f"Dispersion: {_number(estimates.dispersion[group])} ({'estimated' if family.free_dispersion else 'fixed'})"
     if family.has_deviance:
         layout = estimates.model.layout
-        null_df = estimates.nobs[group] - (layout.uses & layout.intercept).sum()
+        null_df = estimates.nobs[group] - max((layout.uses & layout.intercept).sum(), len(family.cut_names))
         yield f"    Null deviance: {_number(estimates.null_deviance[group])} on {null_df:,.8g} degrees of freedom"
         yield f"Residual deviance: {_number(estimates.deviance[group])} on {estimates.df_resid[group]:,.8g} degrees of freedom"
     if family.has_density:

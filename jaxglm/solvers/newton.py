@@ -14,6 +14,7 @@ from jaxglm.linalg import diagonal, dot, eliminate, epsilon
 from jaxglm.model import Controls
 from jaxglm.objective import Curvature, Evaluation, Objective
 from jaxglm.pytrees import Pytree, select, static
+from jaxglm.solvers.edges import EdgeWatch
 from jaxglm.solvers.status import RUNNING, Status
 
 _MAX_BACKTRACKS = 50
@@ -91,6 +92,8 @@ class NewtonState(NamedTuple):
     backtracks: Array
     singular_steps: Array
     first_scale: Array
+    moving: Array
+    """The free parameters, less any that have reached an edge."""
 
     @property
     def running(self) -> Array:
@@ -98,14 +101,14 @@ class NewtonState(NamedTuple):
 
 
 @jax.jit
-def init(start: Array, like_unit: Array) -> NewtonState:
+def init(start: Array, free: Array, like_unit: Array) -> NewtonState:
     """The state before any evaluation."""
     zero, count, false = jnp.zeros((), start.dtype), jnp.zeros((), jnp.int32), jnp.zeros((), bool)
     vector, matrix = jnp.zeros_like(start), jnp.zeros(start.shape * 2, start.dtype)
     factor = Factor(matrix, zero, zero, false)
     unit = jnp.full_like(like_unit, jnp.inf, start.dtype)
     best = Iterate(start, zero + jnp.inf, vector, matrix, factor, vector, zero, unit, false, zero + jnp.inf, zero)
-    return NewtonState(best, zero + 1, start, vector, count + RUNNING, count, count, count, vector)
+    return NewtonState(best, zero + 1, start, vector, count + RUNNING, count, count, count, vector, free)
 
 
 def _secant_update(hessian: Array, step: Array, change: Array) -> Array:
@@ -119,9 +122,9 @@ def _secant_update(hessian: Array, step: Array, change: Array) -> Array:
 class Geometry(Pytree):
     """What a step must know of the parameters and of the Hessians that it is given."""
 
-    free: Array
     comparable: Array | None
     """Which pairs of parameters share a scale."""
+    watch: EdgeWatch | None
     exact_hessian: bool = static()
     exact_tails: bool = static()
 
@@ -131,7 +134,7 @@ def _least_scale(geometry: Geometry, scale: Array, first_scale: Array) -> Array 
     least: Array | float = 0.0 if geometry.exact_tails else 1e-4 * first_scale
     if geometry.comparable is None:
         return least
-    return jnp.maximum(least, jnp.where(geometry.comparable & geometry.free, scale, 0).max(1) / 32)
+    return jnp.maximum(least, jnp.where(geometry.comparable, scale, 0).max(1) / 32)
 
 
 @jax.jit
@@ -143,13 +146,15 @@ def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: 
     def size(tolerance: Array | float) -> Array:
         return jnp.where(seen.move > 0, seen.move / (tolerance * unit + seen.noise), 0).max()
 
-    gradient = jnp.where(geometry.free, seen.gradient, 0)
+    gradient = jnp.where(state.moving, seen.gradient, 0)
     hessian = seen.hessian
     if hessian is None or not geometry.exact_hessian:
         secant = _secant_update(best.hessian, state.step, gradient - best.gradient)
         hessian = secant if hessian is None else jnp.where(~first & (size(0.3) <= 1), secant, hessian)
     first_scale = jnp.where(first, abs(diagonal(hessian)), state.first_scale)
-    factor = factorise(hessian, geometry.free, _least_scale(geometry, abs(diagonal(hessian)), first_scale))
+    factor = factorise(
+        hessian, state.moving, _least_scale(geometry, state.moving * abs(diagonal(hessian)), first_scale)
+    )
     direction = -factor.solve(gradient)
     decrement = -dot(gradient, direction)
 
@@ -192,7 +197,19 @@ def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: 
 
     best = select(accepted, here, best)
     step = fraction * best.direction
-    return NewtonState(best, fraction, best.params + step, step, status, steps, backtracks, singular_steps, first_scale)
+    advanced = NewtonState(
+        best, fraction, best.params + step, step, status, steps, backtracks, singular_steps, first_scale, state.moving
+    )
+    if geometry.watch is None:
+        return advanced
+    restart = init(geometry.watch.at_edge(best.params), state.moving & ~geometry.watch.members, seen.unit)
+    reached = (
+        accepted
+        & (status != Status.MAX_STEPS)
+        & (state.moving & geometry.watch.anchor).any()
+        & geometry.watch.reached(seen)
+    )
+    return select(reached, restart._replace(steps=steps), advanced)
 
 
 class Newton(NamedTuple):
@@ -201,17 +218,18 @@ class Newton(NamedTuple):
     objective: Objective
     controls: Controls
     comparable: Array | None
+    watch: EdgeWatch | None
 
     def init(self, start: Array) -> NewtonState:
         """The state before any evaluation."""
         family = self.objective.family
-        return init(start, np.zeros(family.width + len(family.extras), bool))
+        return init(start, self.objective.free, np.zeros(family.width + len(family.extras), bool))
 
     def step(self, state: NewtonState, kind: Curvature = Curvature.OBSERVED) -> NewtonState:
         """Evaluate the trial point and advance."""
         objective = self.objective
         seen = objective.evaluate(state.trial, state.step, kind)
-        geometry = Geometry(objective.free, self.comparable, objective.exact_hessian, objective.family.exact_tails)
+        geometry = Geometry(self.comparable, self.watch, objective.exact_hessian, objective.family.exact_tails)
         return advance(state, seen, geometry, self.controls)
 
     def run(self, state: NewtonState) -> NewtonState:

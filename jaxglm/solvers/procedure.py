@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxglm.families.likelihood import Likelihood, Point
 from jaxglm.linalg import diagonal, dot
 from jaxglm.model import Controls, Hints, Model
-from jaxglm.objective import Curvature, Objective, predictors, split
+from jaxglm.objective import Curvature, Objective, parameter_owners, predictors, split
 from jaxglm.rows import Rows, RowSource, Totals
 from jaxglm.solvers.basis import Basis, find_basis
+from jaxglm.solvers.edges import EdgeWatch
 from jaxglm.solvers.first_order import descend
 from jaxglm.solvers.firth import FirthObjective
 from jaxglm.solvers.newton import Factor, Newton, NewtonState, factorise
@@ -38,6 +38,8 @@ class Estimate(NamedTuple):
     """The inverse of the information, at a dispersion of 1."""
     free: Array
     """Which parameters were estimated: not those that are aliased, held, or absent from their predictor."""
+    at_edge: Array
+    """Whether the family's `Edge` was reached."""
     status: Array
     steps: Array
     conditioning: Array
@@ -95,7 +97,9 @@ def _free(model: Model, hints: Hints, kept: Array | None) -> Array:
 
 
 @jax.jit
-def _assemble_start(model: Model, hints: Hints, basis: Basis | None, own: Point, nearest: Array | None, free: Array) -> Array:
+def _assemble_start(
+    model: Model, hints: Hints, basis: Basis | None, own: Point, nearest: Array | None, free: Array
+) -> Array:
     """The caller's start, or the fit with intercepts alone, or the `nearest` thing to that among the columns."""
     coef = hints.coef
     if coef is None:  # an intercept comes first, so every basis leaves it as it is
@@ -115,8 +119,7 @@ def _start(source: RowSource, model: Model, hints: Hints, basis: Basis | None, f
 
 def _comparable(model: Model) -> Array:
     """In an orthonormal basis the coefficients of one predictor share a scale."""
-    width, columns = model.layout.uses.shape
-    owner = np.concatenate([np.repeat(np.arange(width), columns), width + np.arange(len(model.family.extras))])
+    owner = parameter_owners(model.family, len(model.layout.intercept))
     return jnp.asarray(owner == owner[:, None])
 
 
@@ -134,7 +137,7 @@ def optimise(source: RowSource, model: Model, controls: Controls, hints: Hints) 
         free,
     )
     objective = FirthObjective(*parts, hints.total_weight) if model.firth else Objective(*parts)
-    newton = Newton(objective, controls, None if basis is None else _comparable(model))
+    newton = Newton(objective, controls, None if basis is None else _comparable(model), EdgeWatch.of(model))
     start = _start(source, model, hints, basis, free)
 
     curvature = Curvature.OBSERVED
@@ -159,7 +162,8 @@ def _conclude(state: NewtonState) -> NewtonState:
     return state._replace(status=status, trial=jnp.where(status == Status.CONVERGED, state.trial, state.best.params))
 
 
-def _pearson(rows: Rows, family: Likelihood, params: Array) -> Totals:
+def pearson_total(rows: Rows, family: Likelihood, params: Array) -> Totals:
+    """Pearson's statistic."""
     point = family.point(predictors(rows, family, params), split(family, params)[1])
     return Totals(dot(rows.weights, family.squared_residual(rows.y, point)))
 
@@ -170,8 +174,8 @@ def estimate(optimum: Optimum, hints: Hints) -> Estimate:
     family, factor = objective.family, state.best.factor
     if curvature is not objective.information:
         seen = Objective.evaluate(objective, state.trial, state.step, objective.information)
-        factor = factorise(seen.hessian, objective.free)
-    pearson = objective.source.total(_pearson, family, state.trial).sums if family.free_dispersion else None
+        factor = factorise(seen.hessian, state.moving)
+    pearson = objective.source.total(pearson_total, family, state.trial).sums if family.free_dispersion else None
     report = _report(family, basis, state, factor, objective.free, objective.quadratic)
     return _weighted(report._replace(pearson=pearson), hints.total_weight)
 
@@ -194,6 +198,7 @@ def _report(
         params=from_basis(family, matrix, state.trial),
         cov=jnp.where(factor.definite, dot(root.T, root), jnp.nan),
         free=free,
+        at_edge=(free != state.moving).any(),
         status=state.status,
         steps=state.steps,
         conditioning=jnp.minimum(factor.conditioning, state.best.factor.conditioning),

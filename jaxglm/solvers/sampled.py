@@ -37,7 +37,12 @@ def _warm_start(newton: Newton, start: Array) -> NewtonState | None:
         state = on_sample.step(on_sample.init(start if warm is None else warm.trial))
         while int(state.status) == RUNNING and not _is_close(state, warm, float(controls.tol)):
             state = on_sample.step(state)
-        warm = state if int(state.status) in (RUNNING, Status.CONVERGED) and state.best.factor.definite else None
+        inside = np.array_equal(state.moving, newton.objective.free)  # a sample may reach an edge that all rows do not
+        warm = (
+            state
+            if int(state.status) in (RUNNING, Status.CONVERGED) and state.best.factor.definite and inside
+            else None
+        )
     if warm is None:
         return None
     fresh = newton.init(warm.trial)

@@ -17,7 +17,7 @@ from jaxglm.penalties import Penalty, check_penalty
 from jaxglm.pytrees import cast_floats
 from jaxglm.rows import Rows, RowSource, block_size
 from jaxglm.solvers.implicit import differentiable_root, gate
-from jaxglm.solvers.procedure import from_basis, optimise, quadratic_form, ridge_curvature
+from jaxglm.solvers.procedure import from_basis, optimise, pearson_total, quadratic_form, ridge_curvature
 from jaxglm.solvers.status import Status
 
 
@@ -25,7 +25,7 @@ class Solution(NamedTuple):
     """What `solve` returns: a pytree of arrays."""
 
     coef: Array
-    """The intercept first; for a vector predictor, each part in turn. NaN if there is no estimate."""
+    """In the order of `Fit.names`: the intercept first, and the parts of a vector predictor in turn. NaN if none."""
     aux: dict[str, Array]
     """The family's extra parameters."""
     aliased: Array
@@ -54,6 +54,7 @@ def solve(
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
     trials: ArrayLike | None = None,
+    zero: ArrayLike | None = None,
     penalty: Penalty | None = None,
     solver: Any = "newton",
     start: ArrayLike | None = None,
@@ -74,34 +75,46 @@ def solve(
     dtype = jnp.promote_types(jnp.result_type(X, y, float), jnp.float32)
     likelihood = families.resolve(family, dtype)
     likelihood = likelihood if check_penalty(penalty) is None else likelihood.for_penalty()
-    if X.ndim != 2 or not len(X) or not (intercept or X.shape[1]):
-        raise ValueError(f"X must be a matrix with at least one row and column, but has shape {X.shape}")
-    if trials is not None and not likelihood.takes_trials:
-        raise ValueError(f"trials is for binomial families, not {likelihood.name}")
-    count, width, size = len(X), likelihood.width, X.shape[1] + intercept
+    intercept = intercept or bool(likelihood.cut_names)
+    for name, value, allowed in (
+        ("trials", trials, likelihood.takes_trials),
+        ("zero", zero, likelihood.takes_zero),
+        ("start", start, not likelihood.cut_names),
+    ):
+        if value is not None and not allowed:
+            raise ValueError(f"{name} cannot be used with the {likelihood.name} family")
+    parts = [X, X if zero is None else jnp.asarray(zero)] if likelihood.takes_zero else [X]
+    for name, part in zip(("X", "zero"), parts, strict=False):
+        if part.ndim != 2 or not 0 < len(part) == len(X) or not (intercept or part.shape[1]):
+            raise ValueError(f"{name} must be a matrix with a row for each response, but has shape {part.shape}")
+    count, widths = len(X), [part.shape[1] + intercept for part in parts]
+    layout = Layout.of(
+        likelihood.width,
+        np.concatenate([np.arange(width) < intercept for width in widths]),
+        np.repeat([column_precision(part.dtype, dtype) for part in parts], widths).astype(dtype),
+        np.repeat(range(len(parts)), widths) if likelihood.takes_zero else None,
+    )
 
     def shaped(name: str, value: ArrayLike | None, shape: tuple[int, ...]) -> Array | None:
         if value is not None and jnp.shape(jnp.asarray(value)) != shape:
             raise ValueError(f"{name} must have shape {shape} to match X, but has shape {np.shape(value)}")
         return None if value is None else jnp.asarray(value, dtype)
 
-    precision = np.full(size, column_precision(X.dtype, dtype), dtype)
-    model = Model(likelihood, Layout.of(width, np.arange(size) < intercept, precision), cast_floats(penalty, dtype))
     return _solve(
-        X,
+        parts,
         shaped("y", y, (count,)),
         shaped("weights", weights, (count,)),
         shaped("trials", trials, (count,)),
         shaped("offset", offset, (count,) if likelihood.offset_width == 1 else (count, likelihood.offset_width)),
-        shaped("start", start, (width * size,)),
-        model,
+        shaped("start", start, (int(layout.uses.sum()),)),
+        Model(likelihood, layout, cast_floats(penalty, dtype)),
         Controls.of(dtype, solver, tol, max_steps),
     )
 
 
 @jax.jit
 def _solve(
-    X: Array,
+    parts: list[Array],
     y: Array,
     weights: Array | None,
     trials: Array | None,
@@ -111,9 +124,14 @@ def _solve(
     controls: Controls,
 ) -> Solution:
     family, ones = model.family, jnp.ones_like(y)
-    columns = X.T.astype(y.dtype)
+    blocks = [[ones[None]] * model.layout.has_intercepts + [part.T.astype(y.dtype)] for part in parts]
+    # Each part of a two-part model has its own columns, and all other predictors share theirs.
+    positions = np.arange(model.layout.uses.size)
+    if len(parts) > 1:
+        first = sum(map(len, blocks[0]))
+        positions = np.delete(positions, slice(first, first + len(model.layout.intercept)))
     inputs = _Inputs(
-        jnp.concatenate([ones[None], columns]) if model.layout.has_intercepts else columns,
+        jnp.concatenate([block for part in blocks for block in part]),
         y,
         ones if weights is None else weights,
         ones if trials is None else trials,
@@ -134,7 +152,7 @@ def _solve(
         total_weight=None,
         free=np.ones(size + len(family.extras), bool),
         extra=jnp.full(len(family.extras), jnp.nan, y.dtype),
-        coef=None if start is None else start.reshape(family.width, -1),
+        coef=None if start is None else jnp.zeros(size, y.dtype).at[positions].set(start).reshape(family.width, -1),
     )
     block = block_size(len(inputs.columns))
     objective, basis, state, _ = optimise(RowSource(_padded(rows, block), block), fixed.model, controls, hints)
@@ -152,13 +170,19 @@ def _solve(
     source = RowSource(_rows(live, usable), len(y))
     quadratic = quadratic_form(family, basis.matrix, ridge_curvature(source, live.model), None)
     source.rebase(basis.matrix, basis.cancellation)
-    gradient = jax.grad(Objective(source, live.model.family, quadratic, objective.free).value)
-    root = differentiable_root(lambda at: jnp.where(objective.free, gradient(at), 0), state.trial, state.best.factor)
+    gradient = jax.grad(Objective(source, live.model.family, quadratic, state.moving).value)
+    root = differentiable_root(lambda at: jnp.where(state.moving, gradient(at), 0), state.trial, state.best.factor)
 
     params = gate(converged, from_basis(family, basis.matrix, root))
     params = jnp.where(converged | (status == Status.MAX_STEPS), params, jnp.nan)
-    aux = gate(converged, live.model.family.aux(params[size:]))
-    return Solution(params[:size], aux, ~objective.free[:size], converged, status, state.steps)
+    coef, aux, aliased = params[positions], live.model.family.aux(params[size:]), ~objective.free[positions]
+    if family.scale_name is not None:
+        variance = pearson_total(source.rows, live.model.family, root).sums * live.weights.sum()
+        aux[family.scale_name] = jnp.where(converged, jnp.sqrt(variance / (counted.sum() - (~aliased).sum())), jnp.nan)
+    if family.cut_names:
+        coef = jnp.concatenate([family.cuts(coef[0], params[size:]), coef[1:]])
+        aliased = jnp.pad(aliased, (len(family.extras), 0))
+    return Solution(coef, gate(converged, aux), aliased, converged, status, state.steps)
 
 
 def _proportion(inputs: _Inputs) -> Array:
@@ -172,7 +196,7 @@ def _sound_rows(inputs: _Inputs) -> Array:
 
 def _finite_rows(inputs: _Inputs, params: Array) -> Array:
     family, rows = inputs.model.family, _rows(inputs, None)
-    point = family.point(predictors(rows, family, params), split(family, params)[1])
+    point = family.point(predictors(rows, family, params), split(family, params)[1], rows.precision)
     return jnp.isfinite(family.kernel(rows.y, point) ** 2)
 
 
@@ -186,7 +210,8 @@ def _rows(inputs: _Inputs, keep: Array | None) -> Rows:
         )
         inputs = _Inputs(columns, y, jnp.where(keep, inputs.weights, 0), trials, offset, inputs.model)
     weights = inputs.weights * inputs.trials
-    return Rows(Dense(inputs.columns), _proportion(inputs), weights / weights.sum(), inputs.offset)
+    precision = jnp.where(weights > 0, weights, 1) if inputs.model.family.needs_precision else None
+    return Rows(Dense(inputs.columns), _proportion(inputs), weights / weights.sum(), inputs.offset, precision)
 
 
 def _padded(rows: Rows, block: int) -> Rows:

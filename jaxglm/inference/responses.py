@@ -1,0 +1,58 @@
+"""The fitted distribution of each row's response."""
+
+import numpy as np
+from jax import Array
+
+from jaxglm.execution.rowwise import map_rows
+from jaxglm.families import Likelihood
+from jaxglm.families.distributions import Distribution
+from jaxglm.families.likelihood import Law
+from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.prediction import Predictions, predict
+from jaxglm.inputs.recipe import Points
+
+
+def _location(family: Likelihood, eta: Array, extra: Array) -> Array:
+    return family.location(family.point(eta, extra)).reshape(-1, eta.shape[1])
+
+
+def locate(estimates: Estimates, points: Points) -> Predictions:
+    """Each row's group, and then its `Law.location`. NaN wherever there is no prediction."""
+    means = predict(estimates, points, "response")
+    if not len(means.values):
+        return means._replace(values=np.empty((0, 1)))
+    pieces = estimates.predictor.pieces(points)
+    location = np.concatenate([map_rows(_location, estimates.family, piece.eta, piece.extra) for piece in pieces], 1)
+    values = np.column_stack([np.zeros(location.shape[1]) if points.groups is None else points.groups, location.T])
+    values[np.isnan(means.values).reshape(len(values), -1).any(1)] = np.nan
+    return means._replace(values=values)
+
+
+class Responses:
+    """The distributions of some rows. A row that lacks one gives NaN."""
+
+    def __init__(self, estimates: Estimates, located: np.ndarray, weights: np.ndarray, trials: np.ndarray) -> None:
+        groups = np.nan_to_num(located[:, 0]).astype(int)
+        dispersion = estimates.dispersion[groups] / weights
+        self.known = np.isfinite(located[:, 0] + dispersion + trials)
+        groups, location = groups[self.known], located[self.known, 1:].T
+        law = Law(
+            location[0] if len(location) == 1 else location,
+            {name: values[groups] for name, values in estimates.aux.items()},
+            *(values[self.known] for values in (dispersion, weights, trials)),
+        )
+        self.distribution: Distribution | None = estimates.family.distribution(law) if self.known.any() else None
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        """The probability of a response no greater than y."""
+        values = np.full(len(self.known), np.nan)
+        if self.distribution is not None:
+            values[self.known] = self.distribution.cdf(y[self.known])
+        return np.where(np.isnan(y), np.nan, values)
+
+    def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
+        """Shape (rows, count)."""
+        values = np.full((len(self.known), count), np.nan)
+        if self.distribution is not None:
+            values[self.known] = self.distribution.rvs(size=(count, int(self.known.sum())), random_state=random).T
+        return values
