@@ -15,6 +15,11 @@ def dot(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
 
+def stored(x: Array) -> Array:
+    """The same finite values, computed once. XLA redoes sums and products for each use, but keeps a quotient."""
+    return x / (0 * lax.stop_gradient(x) + 1)
+
+
 def epsilon(x: Array) -> float:
     """The rounding unit of an array's dtype."""
     return float(jnp.finfo(x.dtype).eps)

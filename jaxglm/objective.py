@@ -17,7 +17,7 @@ from jax import Array
 
 from jaxglm.designs import Design
 from jaxglm.families.likelihood import Likelihood
-from jaxglm.linalg import dot, epsilon, triangle_positions
+from jaxglm.linalg import diagonal, dot, epsilon, stored, triangle_positions
 from jaxglm.rows import Rows, RowSource, Totals
 
 Loss = Callable[[Array, Array], Array]
@@ -131,7 +131,7 @@ def _hessian(design: Design, curvature: Array, loss: Loss, eta: Array, extra: Ar
 
 def _summarise(rows: Rows, family: Likelihood, params: Array, step: Array, kind: Curvature) -> Totals:
     eta, extra = predictors(rows, family, params), split(family, params)[1]
-    extra = jnp.broadcast_to(extra[:, None], (len(extra), eta.shape[1]))
+    extra = extra[:, None]
 
     losses, pull_back = jax.vjp(lambda *at: row_losses(rows, family, *at), eta, extra)
     score, extra_score = pull_back(jnp.ones_like(losses))
@@ -140,12 +140,11 @@ def _summarise(rows: Rows, family: Likelihood, params: Array, step: Array, kind:
         if kind is Curvature.EXPECTED
         else functools.partial(total_loss, rows, family)
     )
-    curvature = row_curvature(curved, eta, extra)
+    curvature = stored(row_curvature(curved, eta, extra))
     sums = {
         "value": (losses.sum(), abs(losses).sum()),
         "gradient": jnp.concatenate([rows.design.rmatvec(score).ravel(), extra_score.sum(-1)]),
         "hessian": None if kind is Curvature.NONE else _hessian(rows.design, curvature, curved, eta, extra),
-        "extra_score": (extra_score**2 / jnp.where(rows.weights > 0, rows.weights, 1)).sum(-1),
     }
     move, reach = rows.design.matvec(split(family, step)[0]), abs(eta) + abs(rows.offset)
     if family.link.unitless:  # far out, only a relative change can be resolved
@@ -183,6 +182,7 @@ def _assemble(totals: Totals, family: Likelihood, quadratic: Array | None, param
     else:
         unit, reach = jnp.where(sums["scales"][0] > 0, sums["scales"][1:] / sums["scales"][0], 0)
     extra_size = jnp.maximum(abs(split(family, params)[1]), 1)
+    extra_curvature = 0 * extra_size if hessian is None else abs(split(family, diagonal(hessian))[1])
     noise = rounding * jnp.concatenate([reach, extra_size])
     moved = maxima["move"].max()
     return Evaluation(
@@ -191,7 +191,7 @@ def _assemble(totals: Totals, family: Likelihood, quadratic: Array | None, param
         gradient=gradient,
         hessian=hessian,
         move=jnp.concatenate([maxima["move"], abs(split(family, step)[1])]),
-        unit=jnp.concatenate([unit, jnp.minimum(jax.lax.rsqrt(sums["extra_score"]), extra_size)]),
+        unit=jnp.concatenate([unit, jnp.minimum(jax.lax.rsqrt(extra_curvature), extra_size)]),
         noise=noise,
         resistance=jnp.where(moved > 0, jnp.maximum(maxima.get("resistance", jnp.inf), 0) / moved, jnp.inf),
         penalty_curvature=penalty_curvature,

@@ -33,9 +33,9 @@ def _round_up(value: float, steps_per_doubling: int = 1) -> int:
     return int(-(-max(value, 1) // unit) * unit)
 
 
-def tile_shape(sizes: np.ndarray, parameters: int) -> TileShape:
+def tile_shape(sizes: np.ndarray, parameters: int, row_cost: int) -> TileShape:
     """One shape for groups of these sizes, however much they differ."""
-    cells = 300_000 if on_cpu() else 1 << 26
+    cells = (300_000 if on_cpu() else 1 << 26) // row_cost
     count, longest = len(sizes), _round_up(max(sizes.max(), 16))
     if count == 1:
         return TileShape(1, 1, max(longest, min(1024, _round_up(16384 / parameters))), False)
@@ -68,8 +68,10 @@ def fit_lanes(problem: Problem, groups: np.ndarray, controls: Controls, outcome:
     if (sizes[groups] + 16).sum() * roomy * problem.model.family.width < _SMALL_CELLS:
         width = roomy
     widening = Widening(problem.model, width)
-    shape = tile_shape(sizes[groups], widening.size)
+    shape = tile_shape(sizes[groups], widening.size, problem.model.family.row_cost)
     needed = -(-sizes // shape.length)
+    if len(groups) > 1 and not controls.careful:  # the few that need more get a smaller tile in the careful attempt
+        controls = controls.replace(max_steps=np.minimum(controls.max_steps, 40))
     settings = (widening.model, controls) if len(groups) <= shape.lanes else jax.device_put((widening.model, controls))
 
     def fit(members: np.ndarray, stragglers: int) -> None:

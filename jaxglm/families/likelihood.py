@@ -101,6 +101,8 @@ class Likelihood(Family, Pytree):
     """Whether derivatives can be trusted where they are tiny."""
     null_holds_extras: ClassVar[bool] = True
     """Whether the deviance is measured at given extras, so that the null model must keep the full model's."""
+    row_cost: ClassVar[int] = 1
+    """Roughly how many times the usual memory a row's likelihood takes."""
     needs_precision: ClassVar[bool] = False
     """Whether prior weights do more than multiply the kernel."""
     scale_name: ClassVar[str | None] = None

@@ -1,8 +1,10 @@
 """The multinomial logit family. Inside the solver, y is the index of a class."""
 
+import functools
 from collections.abc import Hashable, Iterable
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -10,7 +12,7 @@ from jax import Array, lax
 from jaxglm.families.distributions import Categorical, Distribution
 from jaxglm.families.likelihood import UNREACHABLE, Averager, Law, Likelihood, Point
 from jaxglm.families.links import Link, Logit, choose_link
-from jaxglm.families.special import log1p
+from jaxglm.families.special import log
 from jaxglm.pytrees import static
 
 
@@ -85,13 +87,6 @@ class Multinomial(Classes):
     def _logits(self, eta: Any) -> Any:
         return eta if self.symmetric else eta.__array_namespace__().pad(eta, ((1, 0), (0, 0)))
 
-    def _log_probabilities(self, eta: Array) -> Array:
-        logits = self._logits(eta)
-        # Measuring from the likeliest class keeps its score exact as its probability nears 1.
-        likeliest = self.indicators(lax.stop_gradient(logits).argmax(0).astype(eta.dtype))
-        gaps = logits - jnp.where(likeliest, logits, 0).sum(0)
-        return gaps - log1p(jnp.where(likeliest, 0, jnp.exp(gaps)).sum(0))
-
     def kernel(self, y: Array, at: Point) -> Array:
         kernel = -self.deviance(y, at) / 2
         # Adding a constant to every predictor changes no probability. This term picks the fit that sums to zero.
@@ -111,10 +106,16 @@ class Multinomial(Classes):
         return eta + (gaps - gaps.mean(0) if self.symmetric else gaps[1:] - gaps[0])
 
     def mean(self, at: Point, dispersion: Array | float = 1.0) -> Array:
-        return jnp.exp(self._log_probabilities(at.eta))
+        return jax.nn.softmax(self._logits(at.eta), 0)
 
     def deviance(self, y: Array, at: Point) -> Array:
-        return -2 * jnp.where(self.indicators(y), self._log_probabilities(at.eta), 0).sum(0)
+        # Measuring from the observed class keeps its score exact as its probability nears 1.
+        observed = self.indicators(y)
+        own = observed[-self.width :]
+        base = jnp.where(own, at.eta, 0).sum(0)
+        gaps, first = jnp.where(own, 0, at.eta - base), -jnp.inf if self.symmetric else jnp.where(observed[0], 0, -base)
+        top = lax.stop_gradient(jnp.maximum(gaps.max(0), first))
+        return 2 * (top + log(jnp.exp(gaps - top).sum(0) + jnp.exp(first - top)))
 
 
 def multinomial(link: str | Link = "logit", *, levels: Iterable[Hashable] | None = None) -> Likelihood:

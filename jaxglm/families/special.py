@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxglm.linalg import stored
+
 LOG_TWO_PI = math.log(2 * math.pi)
 
 Primals = tuple[Array]
@@ -16,7 +18,7 @@ Primals = tuple[Array]
 
 def _elementwise(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     """Give a long function of one variable derivatives that are each traced and computed once, in any direction."""
-    wrapped = jax.custom_jvp(jax.jit(function))
+    wrapped = jax.custom_jvp(jax.jit(lambda x: stored(function(x))))
     slope = functools.cache(lambda: _elementwise(lambda x: jax.jvp(function, (x,), (jnp.ones_like(x),))[1]))
     wrapped.defjvps(lambda tangent, _, x: slope()(x) * tangent)
     return wrapped
@@ -38,9 +40,10 @@ def _vector_log(x: Array, x_minus_one: Array) -> Array:
     mantissa = lax.bitcast_convert_type(bits - (exponent << 52), x.dtype)
     excess = jnp.where(exponent == 0, x_minus_one, mantissa - 1)
     ratio = excess / (2 + excess)
-    series = ratio * _polynomial([2 / (2 * k + 1) for k in range(10)], ratio * ratio)
-    value = exponent.astype(jnp.int32).astype(x.dtype) * math.log(2) + series
-    return jnp.where(x > 0, jnp.where(x < jnp.inf, value, x), jnp.where(x == 0, -jnp.inf, jnp.nan))
+    series = excess * _polynomial([2 / (2 * k + 1) for k in range(10)], ratio * ratio)
+    value = exponent.astype(jnp.int32).astype(x.dtype) * math.log(2) * (2 + excess) + series
+    # The division comes last, for the reason that `stored` gives.
+    return jnp.where(x > 0, jnp.where(x < jnp.inf, value, x), jnp.where(x == 0, -jnp.inf, jnp.nan)) / (2 + excess)
 
 
 @jax.custom_jvp

@@ -14,6 +14,7 @@ from jaxglm.families.links import Link, Log, Power, choose_link
 from jaxglm.families.parameters import checked
 from jaxglm.families.poisson import NonNegative
 from jaxglm.families.special import LOG_TWO_PI, log, sigmoids, stirling_error
+from jaxglm.linalg import stored
 
 _TERMS = 48
 
@@ -71,6 +72,7 @@ class ExactTweedie(Tweedie):
     support = "zero or more"
     has_density = True
     needs_precision = True
+    row_cost = 16
 
     @property
     def extras(self) -> tuple[str, ...]:
@@ -121,8 +123,8 @@ def _saturated(y: Array, log_shape: Array, log_phi: Array) -> Array:
     likeliest = total_shape / shape
 
     stride = lax.stop_gradient(jnp.maximum(jnp.floor(jnp.sqrt(likeliest / (1 + shape)) / 1.8), 1))
-    first = lax.stop_gradient(jnp.maximum(jnp.round(likeliest - (_TERMS / 2 - 1) * stride), 1))
-    numbers = first + stride * jnp.arange(_TERMS, dtype=y.dtype)[:, None]
+    first = lax.stop_gradient(jnp.maximum(jnp.floor(likeliest - (_TERMS / 2 - 1) * stride), 1))
+    numbers = stored(first + stride * jnp.arange(_TERMS, dtype=y.dtype)[:, None])
     ratios = likeliest / numbers
     terms = (
         -(1 + shape) * numbers * (ratios - 1 - log(ratios))

@@ -53,7 +53,7 @@ def factorise(hessian: Array, free: Array, least_scale: Array | float = 0.0) -> 
     scale = jnp.where(scale > 0, scale, 1)
     floors = _singular(hessian) * scale
     rows, pivots = eliminate(hessian, floors)
-    used = jnp.maximum(abs(pivots), floors)
+    used = jnp.maximum(abs(pivots), jnp.where(pivots < -floors, scale / 10, floors))
     return Factor(
         root=rows * jnp.where(free, 1 / jnp.sqrt(used), 0)[:, None],
         log_determinant=jnp.where(free, jnp.log(jnp.where(pivots > floors, pivots, 0)), 0).sum(),
@@ -73,6 +73,7 @@ class Iterate(NamedTuple):
     direction: Array
     decrement: Array
     unit: Array
+    noise: Array
     outside: Array
     forecast: Array
     """The size of `direction`, in multiples of the tolerance."""
@@ -107,7 +108,7 @@ def init(start: Array, free: Array, like_unit: Array) -> NewtonState:
     vector, matrix = jnp.zeros_like(start), jnp.zeros(start.shape * 2, start.dtype)
     factor = Factor(matrix, zero, zero, false)
     unit = jnp.full_like(like_unit, jnp.inf, start.dtype)
-    best = Iterate(start, zero + jnp.inf, vector, matrix, factor, vector, zero, unit, false, zero + jnp.inf, zero)
+    best = Iterate(start, zero + jnp.inf, vector, matrix, factor, vector, zero, unit, unit, false, zero + jnp.inf, zero)
     return NewtonState(best, zero + 1, start, vector, count + RUNNING, count, count, count, vector, free)
 
 
@@ -141,7 +142,7 @@ def _least_scale(geometry: Geometry, scale: Array, first_scale: Array) -> Array 
 def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: Controls) -> NewtonState:
     """Accept or reject the trial point, and choose the next."""
     best, first = state.best, state.best.value == jnp.inf
-    unit = jnp.minimum(seen.unit, best.unit)
+    unit = jnp.fmin(seen.unit, best.unit)
 
     def size(tolerance: Array | float) -> Array:
         return jnp.where(seen.move > 0, seen.move / (tolerance * unit + seen.noise), 0).max()
@@ -168,13 +169,13 @@ def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: 
     contraction = jnp.where(promised > 0, jnp.sqrt(decrement / (promised * state.fraction)), 0)
     forecast = jnp.where(first, jnp.inf, size(controls.tol) * jnp.minimum(contraction, 1 / state.fraction))
     here = Iterate(
-        state.trial, seen.value, gradient, hessian, factor, direction, decrement, seen.unit, seen.outside, forecast,
+        state.trial, seen.value, gradient, hessian, factor, direction, decrement, seen.unit, seen.noise, seen.outside, forecast,
         contraction,
     )  # fmt: skip
 
     # Go to the minimum of a parabola through what is known, and retreat faster from an absurdly long step.
     parabola = jnp.clip(jnp.where(finite, promised / (2 * (promised - gained)), 0), 0.1, 0.5)
-    retreat = jnp.minimum(parabola, jnp.maximum(jnp.nan_to_num(10 / jnp.sqrt(size(1.0))), 1e-6))
+    retreat = jnp.minimum(parabola, jnp.fmax(10 / jnp.sqrt((seen.move / (best.unit + best.noise)).max()), 1e-6))
     fraction = jnp.where(accepted, 1, state.fraction * retreat)
     steps = state.steps + (accepted & ~first)
     backtracks = jnp.where(accepted, 0, state.backtracks + 1)
