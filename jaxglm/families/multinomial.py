@@ -1,6 +1,5 @@
 """The multinomial logit family. Inside the solver, y is the index of a class."""
 
-import functools
 from collections.abc import Hashable, Iterable
 from typing import Any, Self
 
