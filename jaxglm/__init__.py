@@ -4,9 +4,12 @@ from jaxglm import families
 from jaxglm.alerts import ConvergenceWarning, PredictionWarning, SeparationWarning
 from jaxglm.api.fit import fit
 from jaxglm.api.glm import glm
+from jaxglm.api.many import fit_many, glm_many
+from jaxglm.api.scan import glm_scan, scan
 from jaxglm.families import Extra, Family
 from jaxglm.inputs.options import Options
 from jaxglm.penalties import ridge
+from jaxglm.results.bootstrap import Bootstrap
 from jaxglm.results.fit import Fit
 from jaxglm.results.fits import Fits
 from jaxglm.solvers.solve import Solution, solve
@@ -14,6 +17,7 @@ from jaxglm.solvers.status import Status
 
 __version__ = "0.1.0"
 __all__ = [
+    "Bootstrap",
     "ConvergenceWarning",
     "Extra",
     "Family",
@@ -26,7 +30,11 @@ __all__ = [
     "Status",
     "families",
     "fit",
+    "fit_many",
     "glm",
+    "glm_many",
+    "glm_scan",
     "ridge",
+    "scan",
     "solve",
 ]

@@ -44,6 +44,8 @@ class Model(Pytree):
     layout: Layout
     penalty: Penalty | None = None
     firth: bool = static(default=False)
+    anchored: bool = static(default=False)
+    """Whether `Hints.pin` restrains every free coefficient, so that none is aliased."""
 
 
 class Controls(Pytree):
@@ -81,4 +83,4 @@ class Hints(Pytree):
     coef: Array | None = None
     """Where the coefficients start, shape (width, p)."""
     pin: Array | None = None
-    """Shape (P, P): a quadratic penalty that holds still the directions in which the likelihood is flat."""
+    """Shape (P, P): a quadratic penalty of this fit's own."""

@@ -29,7 +29,8 @@ class Rows(Pytree):
 
     def rebased(self, basis: Array) -> Self:
         """The same rows with the design `X @ basis`."""
-        return self.replace(design=Dense(self.design.matvec(basis.T)))
+        kind = type(self.design) if isinstance(self.design, Dense) else Dense
+        return self.replace(design=kind(self.design.matvec(basis.T)))
 
 
 class Totals(NamedTuple):

@@ -2,13 +2,11 @@
 
 from typing import Any, Unpack
 
-from jaxglm.api.common import fit_variables, read_family, remembered_sources
+from jaxglm.api.specification import from_arrays
+from jaxglm.api.study import fit_specification
 from jaxglm.execution.threads import eager_settings
 from jaxglm.families import Family
-from jaxglm.inputs.encoders import ArrayEncoder
 from jaxglm.inputs.options import Options, given_options
-from jaxglm.inputs.recipe import Recipe
-from jaxglm.inputs.sample import ResponseSource
 
 
 def fit(
@@ -30,11 +28,4 @@ def fit(
     """
     options = given_options(options)
     with eager_settings():
-        likelihood = read_family(family, options)
-        intercept = bool(intercept) or likelihood.response == "ranks"
-        titles = ["X", "zero"] if likelihood.takes_zero else ["X"]
-        recipe = Recipe([ArrayEncoder(title, intercept) for title in titles], "pandas", remembered_sources(options))
-        recipe.has_zero_matrix = "zero" in options
-        frame, variables = recipe.read(X, options.get("zero"))
-        recipe.library = frame.library
-        return fit_variables(frame, recipe, variables, ResponseSource.of(frame.loose("y", y)), likelihood, options)
+        return fit_specification(from_arrays(X, y, family, intercept, options), options)

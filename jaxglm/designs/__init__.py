@@ -3,5 +3,6 @@
 from jaxglm.designs.combined import Combined
 from jaxglm.designs.dense import Dense
 from jaxglm.designs.design import Design
+from jaxglm.designs.paired import Paired
 
-__all__ = ["Combined", "Dense", "Design"]
+__all__ = ["Combined", "Dense", "Design", "Paired"]

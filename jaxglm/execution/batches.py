@@ -100,11 +100,11 @@ class _ChunkAverager(Averager):
 def fit_tile(
     axes: Any, rows: Rows, owners: Array | None, hints: Hints, model: Model, controls: Controls, stragglers: Array
 ) -> Estimate:
-    """Fit a lane for each of `hints`. With `owners`, rows come in chunks; without, `axes` runs over the lanes."""
+    """Fit a lane for each of `hints`. With `owners`, rows come in chunks; `axes` are those of rows and hints."""
 
     def fit_lane(own_rows: Rows, own_hints: Hints) -> Estimate:
         block = block_size(len(model.layout.intercept))
         source = _Lane(own_rows, block, stragglers) if owners is None else _ChunkedLane(own_rows, owners, stragglers)
         return estimate(optimise(source, model, controls, own_hints), own_hints)
 
-    return jax.vmap(fit_lane, (axes if owners is None else None, 0), axis_name="lanes")(rows, hints)
+    return jax.vmap(fit_lane, axes, axis_name="lanes")(rows, hints)

@@ -27,7 +27,7 @@ class TileShape(NamedTuple):
     """If not, each lane is one chunk."""
 
 
-def _round_up(value: float, steps_per_doubling: int = 1) -> int:
+def round_up(value: float, steps_per_doubling: int = 1) -> int:
     """The next rung of a ladder, so that similar problems share a shape."""
     unit = max(2 ** int(np.log2(max(value, 1))) // steps_per_doubling, 1)
     return int(-(-max(value, 1) // unit) * unit)
@@ -36,19 +36,19 @@ def _round_up(value: float, steps_per_doubling: int = 1) -> int:
 def tile_shape(sizes: np.ndarray, parameters: int, row_cost: int) -> TileShape:
     """One shape for groups of these sizes, however much they differ."""
     cells = (300_000 if on_cpu() else 1 << 26) // row_cost
-    count, longest = len(sizes), _round_up(max(sizes.max(), 16))
+    count, longest = len(sizes), round_up(max(sizes.max(), 16))
     if count == 1:
-        return TileShape(1, 1, max(longest, min(1024, _round_up(16384 / parameters))), False)
+        return TileShape(1, 1, max(longest, min(1024, round_up(16384 / parameters))), False)
     small = count * (longest + 2 * parameters) * parameters < 4 * _SMALL_CELLS
-    length = longest if small else _round_up(sizes.max(), 8)
+    length = longest if small else round_up(sizes.max(), 8)
     if small or length < 1.2 * sizes.mean():
-        lanes = min(max(cells // ((length + 2 * parameters) * parameters), 1), _round_up(max(count, 8)))
+        lanes = min(max(cells // ((length + 2 * parameters) * parameters), 1), round_up(max(count, 8)))
         return TileShape(lanes, lanes, length, False)
     # Longer chunks pad more; shorter ones have more sums to add up.
-    length = _round_up(max(np.sqrt(sizes.mean() * (4 + parameters / 3) / 1.4), 4))
+    length = round_up(max(np.sqrt(sizes.mean() * (4 + parameters / 3) / 1.4), 4))
     needed = -(-sizes // length)
-    chunks = max(min(_round_up(cells / (2 * parameters * length)), _round_up(needed.sum())), _round_up(needed.max()))
-    return TileShape(_round_up(min(chunks / needed.mean(), count), 4), chunks, length, True)
+    chunks = max(min(round_up(cells / (2 * parameters * length)), round_up(needed.sum())), round_up(needed.max()))
+    return TileShape(round_up(min(chunks / needed.mean(), count), 4), chunks, length, True)
 
 
 def _deal(groups: np.ndarray, needed: np.ndarray, shape: TileShape) -> Iterator[np.ndarray]:
@@ -82,8 +82,16 @@ def fit_lanes(problem: Problem, groups: np.ndarray, controls: Controls, outcome:
             numbers = np.arange(shape.chunks) - (counts.cumsum() - counts).repeat(counts)
         chunk_groups = lanes if owners is None else lanes.take(owners, mode="clip")
         rows = problem.pack(chunk_groups, numbers, shape.length, width, controls.careful)
-        found = fit_tile(0, rows, owners, widening.hints(problem.hints_of(lanes)), *settings, np.int32(stragglers))
+        found = fit_tile(
+            (None if shape.ragged else 0, 0),
+            rows,
+            owners,
+            widening.hints(problem.hints_of(lanes)),
+            *settings,
+            np.int32(stragglers),
+        )
         outcome.store(members, widening.narrowed(found))
+        problem.advance(int((outcome.estimates.status[members] != RUNNING).sum()))
 
     tiles = list(_deal(groups, needed[groups], shape))
     for_each(lambda members: fit(members, len(members) // 10 if len(tiles) > 2 else 0), tiles)

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxglm.designs import Dense
 from jaxglm.execution.columns import Columns, aligned_empty, take_rows
+from jaxglm.execution.progress import Advance, unwatched
 from jaxglm.execution.separation import Separation
 from jaxglm.model import Hints, Model
 from jaxglm.rows import Rows
@@ -48,6 +49,7 @@ class Problem:
     dtype: np.dtype
     least_width: int = 0
     """The width of a related problem whose compiled program this one should reuse, if it is small."""
+    advance: Advance = unwatched
 
     @functools.cached_property
     def sizes(self) -> np.ndarray:
@@ -64,7 +66,7 @@ class Problem:
         bounds = np.concatenate([[0], sizes.cumsum()])
         positions = np.arange(bounds[-1]) + np.repeat(self.bounds[groups] - bounds[:-1], sizes)
         table = self.table.take(positions if self.order is None else self.order[positions])
-        return self.replace(table=table, order=None, bounds=bounds, hints=self.hints_of(groups))
+        return self.replace(table=table, order=None, bounds=bounds, hints=self.hints_of(groups), advance=unwatched)
 
     def hints_of(self, groups: np.ndarray | int) -> Hints:
         """The hints of some groups."""
@@ -121,16 +123,23 @@ class Outcome(NamedTuple):
     @classmethod
     def empty(cls, problem: Problem) -> "Outcome":
         """The outcome of having no rows."""
-        (groups, size), columns = problem.hints.free.shape, len(problem.model.layout.intercept)
+        return cls.at(problem.model, np.full(problem.hints.free.shape, np.nan), Status.NO_DATA)
+
+    @classmethod
+    def at(cls, model: Model, params: np.ndarray, status: Status = Status.CONVERGED) -> "Outcome":
+        """An outcome with given parameters, none of them estimated."""
+        (groups, size), columns = params.shape, len(model.layout.intercept)
         estimates = Estimate(
-            params=np.full((groups, size), np.nan),
+            params=params,
             cov=np.zeros((groups, size, size)),
             free=np.zeros((groups, size), bool),
             at_edge=np.zeros(groups, bool),
-            status=np.full(groups, Status.NO_DATA, np.int32),
+            status=np.full(groups, status, np.int32),
             steps=np.zeros(groups, int),
             conditioning=np.ones(groups),
             effective_df=np.zeros(groups),
+            scoring_step=np.zeros((groups, size)),
+            decrement=np.zeros(groups),
             pearson=np.zeros(groups),
             null=np.zeros((groups, columns, columns)),
             norms=np.zeros((groups, columns)),
@@ -142,3 +151,13 @@ class Outcome(NamedTuple):
         for whole, part in zip(self.estimates, estimates, strict=True):
             if part is not None:
                 whole[groups] = np.asarray(part)[: len(groups)]
+
+    def absorb(self, groups: np.ndarray, part: "Outcome") -> None:
+        """Record the outcome of a problem that held just these groups."""
+        self.store(groups, part.estimates)
+        self.separations.update({int(groups[own]): found for own, found in part.separations.items()})
+
+    def take(self, groups: np.ndarray) -> "Outcome":
+        """The outcome of some groups."""
+        separations = {own: self.separations[g] for own, g in enumerate(groups.tolist()) if g in self.separations}
+        return Outcome(Estimate(*(values[groups] for values in self.estimates)), separations)

@@ -15,14 +15,14 @@ from jaxglm.execution.rowwise import map_rows
 from jaxglm.execution.threads import eager_settings
 from jaxglm.families import Likelihood
 from jaxglm.inference import measures
+from jaxglm.inference.batch import Batch
 from jaxglm.inference.cuts import with_cuts
-from jaxglm.inference.fitting import group_totals
 from jaxglm.inference.predictor import Predictor
-from jaxglm.inputs.sample import Sample
-from jaxglm.model import Model
+from jaxglm.model import Controls, Model
 from jaxglm.solvers.status import Status
 
 Value = TypeVar("Value")
+_FROM_ROWS = ("nobs", "dispersion", "deviance", "null_deviance", "loglik")
 _STATUS_WORDS = np.array([status.name.lower() for status in Status], object)
 
 
@@ -52,8 +52,11 @@ def _aux_and_slopes(family: Likelihood, extra: Array) -> tuple[dict[str, Array],
 class Estimates:
     """The statistics follow R's conventions."""
 
-    def __init__(self, model: Model, outcome: Outcome, sample: Sample, dtype: np.dtype) -> None:
-        self.model, self.family, self.dtype = model, model.family, dtype
+    shrink: float | None = None
+    """The strength with which the fits were pulled towards their pooled one."""
+
+    def __init__(self, model: Model, outcome: Outcome, batch: Batch, controls: Controls) -> None:
+        self.model, self.family, self.controls = model, model.family, controls
         self.raw, self.separations = outcome
         self.predictor = Predictor(model, outcome)
         self.count = len(self.raw.status)
@@ -61,19 +64,45 @@ class Estimates:
         """Where each reported coefficient stands among the parameters. Cut points stand with the intercept."""
         if self.family.cut_names:
             self.positions = np.pad(self.positions, (len(self.family.extras), 0))
-        self._sample: Sample | None = sample
+        self._batch: Batch | None = batch
 
     @property
-    def sample(self) -> Sample:
+    def batch(self) -> Batch:
         """The training rows."""
-        if self._sample is None:
-            raise ValueError("this needs the training rows, which keep_data=False left out; use predict(data)")
-        return self._sample
+        if self._batch is None:
+            raise ValueError("this needs the training rows, which keep_data=False left out; predict takes data=")
+        return self._batch
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether the training rows were kept."""
+        return self._batch is not None
+
+    @property
+    def is_penalised(self) -> bool:
+        """Whether the estimates are pulled away from the maximum, so that the usual inference is invalid."""
+        return self.model.penalty is not None or self.shrink is not None
 
     def forget_rows(self) -> None:
         """Compute what needs the training rows, then let them go."""
-        _ = self.nobs, self.dispersion, self.deviance, self.null_deviance, self.loglik
-        self._sample = None
+        for name in _FROM_ROWS:
+            getattr(self, name)
+        self._batch = None
+
+    def alone(self, group: int) -> "Estimates":
+        """One of the fits, as a batch of one."""
+        groups = np.array([group])
+        alone = Estimates(
+            self.model, self.predictor.outcome.take(groups), self._batch and self._batch.alone(group), self.controls
+        )  # type: ignore[arg-type]
+        vars(alone).update({name: vars(self)[name][groups] for name in _FROM_ROWS if name in vars(self)})
+        return alone
+
+    @lazy
+    def pooled(self) -> "Estimates":
+        """The one model of all the groups' rows."""
+        batch = self.batch.pooled()
+        return Estimates(self.model, batch.fit(self.model, self.controls), batch, self.controls)
 
     @lazy
     def status(self) -> np.ndarray:
@@ -86,6 +115,24 @@ class Estimates:
     @lazy
     def aliased(self) -> np.ndarray:
         return ~self.raw.free[:, self.positions] & (self.raw.status != Status.NO_DATA)[:, None]
+
+    @lazy
+    def relations(self) -> np.ndarray:
+        """Shape (groups, p, p): whether column i is part of the combination that makes column j aliased."""
+        sizes = abs(self.raw.null) * self.raw.norms[..., None]
+        return (sizes > 1e-6 * sizes.max(1, keepdims=True)) | (
+            np.eye(sizes.shape[1], dtype=bool) & (self.raw.null != 0)
+        )
+
+    @lazy
+    def relative(self) -> np.ndarray:
+        """Which coefficients include the effect of an aliased column."""
+        return self.relations.any(2)[:, self.positions % self.raw.null.shape[1]] & ~self.aliased
+
+    def confounding(self, chosen: np.ndarray) -> np.ndarray:
+        """In which fits some `chosen` coefficient includes the effect of an aliased column that is not chosen."""
+        columns = np.isin(np.arange(self.raw.null.shape[1]), self.positions[chosen] % self.raw.null.shape[1])
+        return self.relations[:, columns][..., ~columns].any((1, 2))
 
     @lazy
     def limits(self) -> np.ndarray:
@@ -114,7 +161,7 @@ class Estimates:
     @lazy
     def has_errors(self) -> np.ndarray:
         """Which groups have valid standard errors."""
-        return np.isin(self.raw.status, (Status.CONVERGED, Status.SEPARATION)) & (self.model.penalty is None)
+        return np.isin(self.raw.status, (Status.CONVERGED, Status.SEPARATION)) & (not self.is_penalised)
 
     @lazy
     def _scale(self) -> np.ndarray:
@@ -146,9 +193,7 @@ class Estimates:
 
     def critical_value(self, level: float, groups: slice = slice(None)) -> np.ndarray:
         """For each group, the number of standard errors in half a Wald interval."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must be between 0 and 1, not {level}")
-        upper, df = (1 + level) / 2, self.df_resid[groups]
+        upper, df = (1 + check_level(level)) / 2, self.df_resid[groups]
         return special.stdtrit(df, upper) if self.uses_t else np.full(len(df), special.ndtri(upper))
 
     def conf_int(self, level: float, groups: slice = slice(None)) -> np.ndarray:
@@ -181,16 +226,12 @@ class Estimates:
 
     @lazy
     def nobs(self) -> np.ndarray:
-        return _whole_if_possible(group_totals(self.sample.points.groups, self.count, self.sample.freq_weights))
+        return _whole_if_possible(self.batch.nobs())
 
     @lazy
     def df_model(self) -> np.ndarray:
         """The rank, or the effective number of coefficients under a penalty."""
-        return (
-            (~self.aliased).sum(1) * (self.nobs > 0)
-            if self.model.penalty is None
-            else self.raw.effective_df + self._gaps
-        )
+        return (~self.aliased).sum(1) * (self.nobs > 0) if not self.is_penalised else self.raw.effective_df + self._gaps
 
     @lazy
     def df_resid(self) -> np.ndarray:
@@ -200,32 +241,30 @@ class Estimates:
     def dispersion(self) -> np.ndarray:
         if not self.family.free_dispersion:
             return np.ones(self.count)
-        pearson = (
-            measures.total(measures.pearson, self.predictor, self.sample) if self.separations else self.raw.pearson
-        )
+        pearson = measures.total(measures.pearson, self.predictor, self.batch) if self.separations else self.raw.pearson
         return np.where(self.predictor.has_estimate & (self.df_resid > 0), pearson / self.df_resid, np.nan)
 
     @lazy
     def deviance(self) -> np.ndarray:
         if not self.family.has_deviance:
             return np.full(self.count, np.nan)
-        return measures.total(measures.deviance, self.predictor, self.sample)
+        return measures.total(measures.deviance, self.predictor, self.batch)
+
+    @lazy
+    def misfit(self) -> np.ndarray:
+        return measures.total(measures.misfit, self.predictor, self.batch)
 
     @lazy
     def null_deviance(self) -> np.ndarray:
-        return (
-            measures.null_deviance(self.predictor, self.sample, self.dtype)
-            if self.family.has_deviance
-            else self.deviance
-        )
+        return measures.null_deviance(self.predictor, self.batch) if self.family.has_deviance else self.deviance
 
     @lazy
     def loglik(self) -> np.ndarray:
         if not self.family.has_density:
             return np.full(self.count, np.nan)
         if not self.family.free_dispersion:
-            return measures.total(measures.loglik, self.predictor, self.sample)
-        loglik = measures.total(measures.loglik, self.predictor, self.sample, self.deviance / self.nobs)
+            return measures.total(measures.loglik, self.predictor, self.batch)
+        loglik = measures.total(measures.loglik, self.predictor, self.batch, self.deviance / self.nobs)
         return np.where(self.deviance == 0, np.inf, loglik)
 
     @property
@@ -245,6 +284,13 @@ class Estimates:
     @lazy
     def bic(self) -> np.ndarray:
         return self._criterion(np.log(self.nobs))
+
+
+def check_level(level: float) -> float:
+    """The level of an interval, refused if it is none."""
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, not {level}")
+    return level
 
 
 def _whole_if_possible(values: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Deviance, log-likelihood and other sums over the training rows."""
 
+import dataclasses
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -7,16 +8,13 @@ import numpy as np
 from jax import Array
 
 from jaxglm.execution.columns import Columns
-from jaxglm.execution.fitting import fit_groups
 from jaxglm.execution.problem import Outcome
 from jaxglm.execution.rowwise import map_rows
 from jaxglm.families import Likelihood
 from jaxglm.families.likelihood import Point, Spread
-from jaxglm.inference.fitting import pose
+from jaxglm.inference.batch import Batch
 from jaxglm.inference.predictor import Predictor
-from jaxglm.inputs.sample import Sample
-from jaxglm.model import Controls, Layout
-from jaxglm.solvers.status import Status
+from jaxglm.model import Controls, Layout, Model
 
 Measure = Callable[[Likelihood, Array, Point, Spread], Array]
 
@@ -36,42 +34,46 @@ def loglik(family: Likelihood, y: Array, at: Point, spread: Spread) -> Array:
     return family.log_density(y, at, spread)
 
 
+def misfit(family: Likelihood, y: Array, at: Point, spread: Spread) -> Array:
+    """A row's share of the deviance, or of minus twice the log-likelihood where extras change its meaning."""
+    if family.has_deviance and (family.free_dispersion or not family.extras):
+        return deviance(family, y, at, spread)
+    return -2 * loglik(family, y, at, spread)
+
+
 def _of_rows(family: Likelihood, measure: Measure, y: Array, eta: Array, extra: Array, spread: Array) -> Array:
     values = measure(family, y, family.point(eta, extra, spread[0]), Spread(*spread))
     # A separated row is fitted perfectly, though its formula may multiply zero by infinity.
     return jnp.where(jnp.isinf(eta).any(0) & ~jnp.isfinite(values), 0, values)
 
 
-def total(measure: Measure, predictor: Predictor, sample: Sample, dispersion: np.ndarray | None = None) -> np.ndarray:
-    """The sum of a measure over each group's rows."""
-    count = len(predictor.coef)
-    totals = np.zeros(count)
-    for piece in predictor.pieces(sample.points):
-        rows = piece.rows
-        scale = 1.0 if dispersion is None else dispersion[piece.groups]
-        spread = np.stack(np.broadcast_arrays(sample.weights[rows], sample.trials[rows], scale))
-        values = map_rows(
-            _of_rows, predictor.model.family, sample.y[rows], piece.eta, piece.extra, spread, static=(measure,)
-        )
-        values = values * sample.freq_weights[rows]
-        np.add.at(totals, piece.groups, values if len(piece.groups) > 1 else values.sum())
+def total(measure: Measure, predictor: Predictor, batch: Batch, dispersion: np.ndarray | None = None) -> np.ndarray:
+    """The sum of a measure over each fit's rows."""
+    totals = np.zeros(batch.count)
+    for sample in batch.parts():
+        for piece in predictor.pieces(sample.points):
+            rows, family = piece.rows, predictor.model.family
+            scale = 1.0 if dispersion is None else dispersion[piece.groups]
+            spread = np.stack(np.broadcast_arrays(sample.weights[rows], sample.trials[rows], scale))
+            values = map_rows(_of_rows, family, sample.y[rows], piece.eta, piece.extra, spread, static=(measure,))
+            values = values * sample.freq_weights[rows]
+            np.add.at(totals, piece.groups, values if len(piece.groups) > 1 else values.sum())
     return np.where(predictor.has_estimate, totals, np.nan)
 
 
-def null_deviance(predictor: Predictor, sample: Sample, dtype: np.dtype) -> np.ndarray:
+def null_deviance(predictor: Predictor, batch: Batch) -> np.ndarray:
     """The deviance with intercepts and offsets alone, and with the extras that shape the deviance held."""
-    model, count = predictor.model, len(predictor.coef)
-    family, has_intercept = model.family, (model.layout.uses & model.layout.intercept).any(1, keepdims=True)
-    layout = Layout(has_intercept, np.ones(1, bool), model.layout.precision[:1] * 0, True)
-    sample = sample._replace(points=sample.points._replace(columns=Columns([1.0], len(sample.y))))
-    problem = pose(sample, model.replace(layout=layout, penalty=None, firth=False), count, dtype)
-    if has_intercept.any():
-        if family.null_holds_extras:
-            free = np.broadcast_to(np.arange(problem.hints.free.shape[1]) < family.width, problem.hints.free.shape)
-            problem = problem.replace(hints=problem.hints.replace(free=free, extra=predictor.extra.astype(dtype)))
-        outcome = fit_groups(problem.replace(least_width=len(model.layout.intercept)), Controls.of(dtype, "newton"))
-    else:
-        outcome = Outcome.empty(problem)
-        outcome.estimates.params[:] = np.concatenate([np.zeros((count, family.width)), predictor.extra], 1)
-        outcome.estimates.status[:] = Status.CONVERGED
-    return total(deviance, Predictor(problem.model, outcome), sample)
+    family, layout = predictor.model.family, predictor.model.layout
+    has_intercept = (layout.uses & layout.intercept).any(1, keepdims=True)
+    model = Model(family, Layout(has_intercept, np.ones(1, bool), layout.precision[:1] * 0, True))
+    batch, hints = batch.with_columns(Columns([1.0], len(batch.sample.y))), {}
+    params = np.concatenate([np.zeros((batch.count, family.width)), predictor.extra], 1)
+    if not has_intercept.any():
+        return total(deviance, Predictor(model, Outcome.at(model, params)), batch)
+    if family.null_holds_extras:
+        hints = {
+            "free": np.broadcast_to(np.arange(params.shape[1]) < family.width, params.shape),
+            "extra": predictor.extra,
+        }
+    outcome = dataclasses.replace(batch, progress=False).fit(model, Controls.of(batch.dtype, "newton"), **hints)
+    return total(deviance, Predictor(model, outcome), batch)

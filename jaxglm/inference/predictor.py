@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxglm.execution.columns import Columns
 from jaxglm.execution.problem import Outcome
 from jaxglm.execution.rowwise import PIECE
 from jaxglm.execution.separation import Separation
@@ -78,6 +79,15 @@ class Predictor:
                 eta[:, members] = limit(self.model.family, eta[:, members], move, noise)
             extra = np.broadcast_to(self.extra[groups].T, (self.extra.shape[1], eta.shape[1]))
             yield Piece(rows, groups, columns, eta, extra, undetermined)
+
+    def grid(self, columns: Columns, groups: np.ndarray) -> np.ndarray:
+        """Some groups' predictors for the same rows, without offsets: shape (groups, width, n)."""
+        values = columns.gather(slice(None))
+        eta = np.einsum("gkp,pn->gkn", self.coef[groups], values)
+        for position, group in enumerate(groups.tolist()):
+            if separation := self.outcome.separations.get(group):
+                eta[position] = self.model.family.limit(eta[position], *separation.moves(values))
+        return eta
 
     def _off_the_span(self, columns: np.ndarray, groups: np.ndarray, aliased: int) -> np.ndarray:
         """Which rows break the linear relation that made a column aliased."""

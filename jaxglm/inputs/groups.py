@@ -46,6 +46,24 @@ def read_by(frame: Frame, by: Any) -> tuple[list[str], list[Variable], bool]:
     return names, [frame.option("by", source) for source in sources], all(isinstance(source, str) for source in sources)
 
 
+def read_clusters(cluster: Any, data: Any, rows: int, index: np.ndarray | None) -> np.ndarray | None:
+    """The cluster of each row that a fit used, from a label for each of the `rows` that it was given."""
+    if isinstance(cluster, str) != (data is not None):
+        raise ValueError("give cluster a label for each row, or the name of a column together with data")
+    if cluster is None:
+        return None
+    frame = Frame({} if data is None else data, rows)
+    if frame.rows != rows:
+        raise ValueError(f"data must be the {rows:,} rows that the fit was given, but has {frame.rows:,}")
+    variable = frame.option("cluster", cluster)
+    if variable.missing is not None and variable.missing[... if index is None else index].any():
+        raise ValueError(f"{variable.title} is missing in some rows that the fit used")
+    codes, labels = factorize([variable.take(index)])
+    if len(labels) < 2:
+        raise ValueError(f"{variable.title} must have at least two clusters")
+    return codes
+
+
 def factorize(variables: list[Variable]) -> tuple[np.ndarray, pd.Index]:
     """Each row's group, and the groups' labels in order."""
     parts = [_factorize(variable) for variable in variables]

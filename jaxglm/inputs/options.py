@@ -31,6 +31,8 @@ class Options(TypedDict, total=False):
     """Binomial trials. The response is then the count of successes."""
     by: Source
     """Fit one model for each distinct label, or combination of labels."""
+    shrink: float | str | bool
+    """With `by`: pull each segment towards the pooled fit with this many rows' weight, or "auto" to choose."""
     zero: Any
     """The zero part of a two-part family: a formula for `glm`, a matrix for `fit`. By default, the count part's."""
     penalty: Penalty | None
@@ -45,19 +47,31 @@ class Options(TypedDict, total=False):
     max_steps: int | None
     dtype: DTypeLike
     """float64 or float32."""
+    progress: bool | None
+    """Whether to show a progress bar. By default one appears on a terminal when a batch runs long."""
     keep_data: bool
     """Whether the result keeps a copy of the training rows."""
 
 
-def given_options(options: Any, known: Any = Options) -> Options:
+def given_options(options: Any) -> Options:
     """The options that are not None, after refusing unknown ones."""
     for name in options:
-        if name not in known.__annotations__:
-            raise TypeError(f"unknown option {name!r}{nearest(name, known.__annotations__)}")
-    for name in ("firth", "keep_data"):
+        if name not in Options.__annotations__:
+            raise TypeError(f"unknown option {name!r}{nearest(name, Options.__annotations__)}")
+    for name in ("firth", "keep_data", "progress"):
         if not isinstance(options.get(name), bool | np.bool_ | None):
             raise TypeError(f"{name} must be True or False, not {options[name]!r}")
-    return {name: value for name, value in options.items() if value is not None}  # type: ignore[return-value]
+    given: Any = {name: value for name, value in options.items() if value is not None}
+    if given.get("shrink") is False:
+        del given["shrink"]
+    return given
+
+
+def refuse(options: Options, where: str, *names: str) -> None:
+    """Refuse options that an entry point does not take."""
+    for name in names:
+        if name in options:
+            raise ValueError(f"{name} cannot be used with {where}")
 
 
 def named_columns(options: Options) -> set[str]:
@@ -89,6 +103,11 @@ def check_combination(options: Options, family: Likelihood) -> None:
     penalty = check_penalty(options.get("penalty"))
     if "trials" in options and not family.takes_trials:
         raise ValueError(f"trials is for binomial families, not {family.name}")
+    if "shrink" in options:
+        if "by" not in options:
+            raise ValueError("shrink pulls segments towards their pooled fit, so it needs by")
+        if options["shrink"] is not True and options["shrink"] != "auto":
+            checked("shrink", options["shrink"], lambda value: 0 < value < np.inf, '"auto", or finite and above zero')
     if "zero" in options and not family.takes_zero:
         raise ValueError(f"zero is for zero-inflated and hurdle families, not {family.name}")
     if "start" in options and family.response == "ranks":

@@ -142,7 +142,9 @@ class Recipe:
             known = self.grouping.keys.get_indexer(found)
             if (known < 0).any() and given.get("unseen") != "pooled":
                 unseen = listing([repr(label) for label in found[known < 0].tolist()])
-                raise ValueError(f"the fit has no segment {unseen} of {', '.join(self.grouping.names)}")
+                raise ValueError(
+                    f"the fit has no segment {unseen} of {', '.join(self.grouping.names)}; to use the pooled model there, pass unseen='pooled'"
+                )
             groups = known[codes]
         return Points(columns, offsets.total(family, index, rows), groups), index, frame.rows
 

@@ -30,9 +30,17 @@ class Sample(NamedTuple):
     weights: np.ndarray
     freq_weights: np.ndarray
     trials: np.ndarray
-    idle: Points | None
-    counted: np.ndarray | None
+    idle: Points | None = None
+    counted: np.ndarray | None = None
     """Among the complete rows, which count. None if all do."""
+    source_rows: np.ndarray | None = None
+    """Where the rows stood in the input. None if that had no others."""
+
+    def take(self, index: np.ndarray) -> "Sample":
+        """Some of the rows."""
+        values = (gather(values, index) for values in (self.y, self.weights, self.freq_weights, self.trials))
+        source_rows = index if self.source_rows is None else self.source_rows[index]
+        return Sample(self.points.take(index), *values)._replace(source_rows=source_rows)  # type: ignore[arg-type]
 
     @property
     def likelihood_weights(self) -> np.ndarray:
@@ -48,6 +56,7 @@ class Provenance(NamedTuple):
     event: str | None
     missing_rows: int
     idle_rows: int
+    input_rows: int
 
 
 class ResponseSource(NamedTuple):
@@ -69,7 +78,7 @@ def read_sample(
     frame: Frame,
     recipe: Recipe,
     variables: list[list[Variable]],
-    source: ResponseSource,
+    source: ResponseSource | None,
     family: Likelihood,
     options: Options,
 ) -> tuple[Sample, Likelihood, Provenance]:
@@ -79,7 +88,7 @@ def read_sample(
     names, labels, by_name = read_by(frame, options["by"]) if "by" in options else ([], [], False)
     offsets = Offsets.read(frame, options.get("offset"), options.get("exposure"))
     used = [
-        *source.variables,
+        *(source.variables if source else ()),
         *(v for own in variables for v in own),
         *multipliers.values(),
         *offsets.offset,
@@ -96,7 +105,7 @@ def read_sample(
         )
 
     factors = {name: _multiplier(variable.take(index)) for name, variable in multipliers.items()}
-    response, positions = source.evaluate(index, rows)
+    response, positions = source.evaluate(index, rows) if source else (None, index)
     counted = np.ones(rows, bool)
     for factor in factors.values():
         counted &= factor > 0
@@ -104,8 +113,8 @@ def read_sample(
         unexposed = exposure.numbers() == 0
         if unexposed.any():
             exposure.require(
-                ~(unexposed & counted) | (response.take(positions).values == 0),
-                "above zero wherever the response is not zero",
+                ~(unexposed & counted) | (response is not None and response.take(positions).values == 0),
+                "above zero" + " wherever the response is not zero" * (response is not None),
             )
             counted &= ~unexposed
     if not counted.any():
@@ -115,7 +124,9 @@ def read_sample(
     count = rows if kept is None else len(kept)
     factors = {name: factor if kept is None else factor[kept] for name, factor in factors.items()}
     positions = positions if kept is None else kept if positions is None else positions[kept]
-    y, family, event = read_response(response, positions, family, factors.get("trials"))
+    y, event = constant(np.nan, count), None
+    if response is not None:
+        y, family, event = read_response(response, positions, family, factors.get("trials"))
     family = family.for_penalty() if "penalty" in options else family
 
     groups = None
@@ -144,8 +155,9 @@ def read_sample(
         *(factors.get(name, constant(1, count)) for name in _MULTIPLIERS),  # type: ignore[arg-type]
         idle=None if idle is None else _copy(complete, idle, complete.columns.copied(idle, dtype)),  # type: ignore[misc]
         counted=None if kept is None else counted,
+        source_rows=index if kept is None else kept if index is None else index[kept],
     )
-    return sample, family, Provenance(None, event, frame.rows - rows, rows - count)
+    return sample, family, Provenance(None, event, frame.rows - rows, rows - count, frame.rows)
 
 
 def _multiplier(variable: Variable) -> np.ndarray:

@@ -36,6 +36,11 @@ class Study(NamedTuple):
     """The term of each column of the design."""
 
 
+def make_table(columns: Mapping[str, Any], library: Any) -> Any:
+    """A pandas, polars or Arrow table."""
+    return nw.from_dict(columns, backend=library).to_native()
+
+
 class Statistic(Generic[Value]):
     """An attribute that reads the statistic of the same name from `Estimates`."""
 
@@ -90,7 +95,7 @@ class Results(Generic[Number, Word]):
         return value.item() if isinstance(value, np.generic) else value
 
     def _table(self, columns: Mapping[str, Any]) -> Any:
-        return nw.from_dict(columns, backend=self._study.recipe.library).to_native()  # type: ignore[arg-type]
+        return make_table(columns, self._study.recipe.library)
 
     @property
     def names(self) -> list[str]:
@@ -120,7 +125,8 @@ class Results(Generic[Number, Word]):
             data: new rows, in the form that the fit was given.
             scale: "response" for the mean (for classes, their probabilities), "link", or "class".
             **given: `offset` and `exposure`, if the fit had them and `data` lacks their columns.
-                `zero`, if the fit had that as a matrix. A `Fits` also takes `by`, each row's segment.
+                `zero`, if the fit had that as a matrix. A `Fits` also takes `by`, each row's segment,
+                and `unseen="pooled"` to use the pooled model where the fit has no such segment.
         """
         has_classes = bool(self.family.classes)
         _check_scale(scale, ("response", "link", *["class"] * has_classes))
@@ -163,7 +169,7 @@ class Results(Generic[Number, Word]):
             if y is None:
                 if data is not None:
                     raise ValueError("cdf needs y for new rows")
-                sample = self._study.estimates.sample
+                sample = self._study.estimates.batch.sample
                 return responses.cdf(self._training_values(sample.y * sample.trials))
             frame = (
                 Frame({}, len(responses.known)) if data is None else self._study.recipe.read(data, given.get("zero"))[0]
@@ -174,10 +180,14 @@ class Results(Generic[Number, Word]):
     def _responses(self, data: Any, given: dict[str, Any]) -> Responses:
         estimates, recipe = self._study.estimates, self._study.recipe
         spread = {name: given.pop(name, None) for name in ("weights", "trials") if data is not None}
+        if "unseen" in given:
+            raise TypeError("unseen is for predict; to simulate from the pooled model, use fits.pooled")
         located = self._evaluate(data, given, locate)
         if data is None:
             return Responses(
-                estimates, located, *map(self._training_values, (estimates.sample.weights, estimates.sample.trials))
+                estimates,
+                located,
+                *map(self._training_values, (estimates.batch.sample.weights, estimates.batch.sample.trials)),
             )
         frame, values = recipe.read(data, given.get("zero"))[0], []
         for name, source in spread.items():
@@ -189,22 +199,37 @@ class Results(Generic[Number, Word]):
 
     @eager_settings()
     def _evaluate(self, data: Any, given: dict[str, Any], predict: Any) -> np.ndarray:
-        allowed = () if data is None else ("offset", "exposure", "zero", *["by"] * (self._group is None))
-        if refused := [name for name in given if name not in allowed]:
-            raise TypeError(f"predict takes no {refused[0]}" + (" without data" if data is None else ""))
+        check_given(
+            given, () if data is None else ("offset", "exposure", "zero", *["by", "unseen"] * (self._group is None))
+        )
+        if given.get("unseen", "error") not in ("error", "pooled"):
+            raise ValueError(f"unseen must be 'error' or 'pooled', not {given['unseen']!r}")
         if data is None:
             return self._evaluate_training_rows(predict)
         estimates = self._study.estimates
         points, index, rows = self._study.recipe.points(data, self.family, given, routed=self._group is None)
         if self._group is not None and estimates.count > 1:
             points = points._replace(groups=np.full(points.columns.rows, self._group))
-        found: Predictions = predict(estimates, points)
-        _warn_of_gaps(found)
-        if index is None:
-            return found.values
-        values = np.full((rows, *found.values.shape[1:]), np.nan)
-        values[index] = found.values
-        return values
+        found = (
+            predict(estimates, points)
+            if points.groups is None or (points.groups >= 0).all()
+            else self._partly_pooled(points, predict)
+        )
+        warn_of_gaps(found)
+        return in_given_rows(found.values, index, rows)
+
+    def _partly_pooled(self, points: Points, predict: Any) -> Predictions:
+        assert points.groups is not None
+        estimates, unseen = self._study.estimates, points.groups < 0
+        own, pooled = (
+            predict(estimates, points.take(np.flatnonzero(~unseen))),
+            predict(estimates.pooled, points.take(np.flatnonzero(unseen))._replace(groups=None)),
+        )
+        values = np.empty((len(unseen), *pooled.values.shape[1:]))
+        values[~unseen], values[unseen] = own.values, pooled.values
+        return Predictions(
+            values, own.undetermined + pooled.undetermined, own.without_estimate + pooled.without_estimate
+        )
 
     def _evaluate_training_rows(self, predict: Any) -> np.ndarray:
         estimates = self._study.estimates
@@ -212,7 +237,7 @@ class Results(Generic[Number, Word]):
 
     def _training_values(self, values: np.ndarray) -> np.ndarray:
         """Values of the sample's rows, with NaN for those of weight zero."""
-        counted = self._study.estimates.sample.points
+        counted = self._study.estimates.batch.sample.points
 
         def of_rows(points: Points, own: np.ndarray | None) -> np.ndarray:
             every = values if points is counted else np.full(points.columns.rows, np.nan)
@@ -222,7 +247,7 @@ class Results(Generic[Number, Word]):
 
     def _in_training_order(self, of_rows: Callable[[Points, np.ndarray | None], np.ndarray]) -> np.ndarray:
         """Join the values of this result's own rows that count, and of those that do not."""
-        sample = self._study.estimates.sample
+        sample = self._study.estimates.batch.sample
         parts = [sample.points] if sample.idle is None else [sample.points, sample.idle]
         owns = [
             None if self._group is None or p.groups is None else np.flatnonzero(p.groups == self._group) for p in parts
@@ -242,7 +267,23 @@ def _check_scale(scale: str, allowed: tuple[str, ...]) -> None:
         raise ValueError(f"scale must be {' or '.join(map(repr, allowed))}, not {scale!r}")
 
 
-def _warn_of_gaps(found: Predictions) -> None:
+def check_given(given: Mapping[str, Any], allowed: tuple[str, ...]) -> None:
+    """Refuse keyword arguments that new rows do not take."""
+    if refused := [name for name in given if name not in allowed]:
+        raise TypeError(f"{refused[0]} cannot be given here" + ("" if allowed else " without data"))
+
+
+def in_given_rows(values: np.ndarray, index: np.ndarray | None, rows: int) -> np.ndarray:
+    """The values of the complete rows among all the rows, with NaN for the others."""
+    if index is None:
+        return values
+    every = np.full((rows, *values.shape[1:]), np.nan)
+    every[index] = values
+    return every
+
+
+def warn_of_gaps(found: Predictions) -> None:
+    """Say why predictions are NaN although their inputs are complete."""
     reasons = {
         "the training rows cannot estimate them (such as a level that was never seen with the others), "
         "or their mean would lie outside the family's range": found.undetermined,

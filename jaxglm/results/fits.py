@@ -1,7 +1,8 @@
 """The result of fitting one model to many groups."""
 
+import dataclasses
 import functools
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ from jaxglm.alerts import listing
 from jaxglm.inputs.groups import Grouping
 from jaxglm.results.base import Results
 from jaxglm.results.fit import Fit
+from jaxglm.results.notes import coefficient_notes
+from jaxglm.results.outcomes import warn_of_failures
 from jaxglm.results.summary import Summary, summarise_many
-from jaxglm.results.tables import glance_columns, tidy_columns
+from jaxglm.results.tables import glance_columns, test_columns, tidy_columns
 
 
 class Fits(Results[np.ndarray, np.ndarray]):
@@ -40,10 +43,26 @@ class Fits(Results[np.ndarray, np.ndarray]):
     def __contains__(self, label: Hashable) -> bool:
         return label in self._positions
 
-    def __getitem__(self, label: Hashable) -> Fit:
+    def _position(self, label: Hashable) -> int:
         if label not in self._positions:
             raise KeyError(f"no fit is labelled {label!r}; there are: {listing(self.labels)}")
-        return Fit(self._study, self._positions[label])
+        return self._positions[label]
+
+    def __getitem__(self, label: Hashable) -> Fit:
+        return Fit(self._study, self._position(label))
+
+    @property
+    def shrink(self) -> float | None:
+        """The strength, given or chosen, with which the segments were pulled towards the pooled fit."""
+        return self._study.estimates.shrink
+
+    @property
+    def pooled(self) -> Fit:
+        """The one model of all the segments' rows."""
+        recipe = dataclasses.replace(self._study.recipe, grouping=None)
+        study = self._study._replace(estimates=self._study.estimates.pooled, recipe=recipe)
+        warn_of_failures(study)
+        return Fit(study, 0)
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -53,8 +72,25 @@ class Fits(Results[np.ndarray, np.ndarray]):
         return summarise_many(self._study)
 
     def tidy(self, *, exponentiate: bool = False, level: float = 0.95) -> Any:
-        """`Fit.tidy` of every fit in one long table, after the labels."""
-        return self._labelled(tidy_columns(self._study, slice(None), exponentiate, level), len(self._study.names))
+        """`Fit.tidy` of every fit in one long table, after the labels. A `note` says where a segment changes a term's meaning."""
+        columns = tidy_columns(self._study, slice(None), exponentiate, level) | {
+            "note": coefficient_notes(self._study).ravel()
+        }
+        return self._labelled(columns, len(self._study.names))
+
+    def test(self, term: str | Sequence[str], method: str | None = None) -> Any:
+        """Test in every fit that a term, or a list of terms or coefficients, has no effect.
+
+        Args:
+            term: a term of the formula, such as `"batch"`, or one of `names`.
+            method: "wald", "score", "lr" (likelihood ratio), or "moderated". The default is "lr", or "moderated" for
+                negative binomial responses with too few rows to estimate each one's theta well.
+
+        Returns:
+            A table of the labels, `estimate` (for a single coefficient), `statistic`, `df`, `p_value`, `p_adjusted`
+            (Benjamini-Hochberg, over the fits that have a test) and `status`.
+        """
+        return self._labelled(test_columns(self._study, term, method), 1)
 
     def glance(self) -> Any:
         """`Fit.glance` of every fit, after the labels."""

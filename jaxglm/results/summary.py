@@ -53,6 +53,8 @@ def _heading(study: Study) -> Iterator[str]:
         yield f"Event:   {provenance.event}"
     if model.penalty is not None or model.firth:
         yield f"Penalty: {model.penalty or 'Firth'}"
+    if study.estimates.shrink is not None:
+        yield f"Shrunk towards the pooled fit with the weight of {study.estimates.shrink:,.4g} rows"
 
 
 def _dropped_rows(study: Study) -> Iterator[str]:
@@ -61,14 +63,14 @@ def _dropped_rows(study: Study) -> Iterator[str]:
         (study.provenance.idle_rows, "zero weight"),
     ):
         if count:
-            yield f"({count:,} row{'s' * (count > 1)} with {reason} left out{' of all segments' * bool(study.recipe.grouping)})"
+            yield f"({count:,} row{'s' * (count > 1)} with {reason} left out{' in all' * bool(study.recipe.grouping)})"
 
 
 def _coefficients(study: Study, group: int) -> Iterator[str]:
     estimates = study.estimates
     coef, aliased = estimates.coef[group], estimates.aliased[group].sum()
     yield "Coefficients:" + (f" ({aliased} not defined because of singularities)" if aliased else "")
-    if estimates.model.penalty is not None:
+    if estimates.is_penalised:
         yield from _grid(["", "Estimate"], list(zip(study.names, _aligned(coef), strict=True)))
         yield "(A penalised fit has no valid standard errors or p-values.)"
         return

@@ -1,0 +1,117 @@
+"""A model as it is asked for, by arrays or by a formula, before any row is read."""
+
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxglm import families
+from jaxglm.alerts import outside_frame
+from jaxglm.families import Family, Likelihood
+from jaxglm.inference.batch import Batch
+from jaxglm.inputs.encoders import ArrayEncoder, Encoder, Term
+from jaxglm.inputs.formulas import FormulaEncoder, parse, read_left_side
+from jaxglm.inputs.frames import Frame
+from jaxglm.inputs.options import Options, check_combination, named_columns, read_dtype
+from jaxglm.inputs.recipe import Recipe
+from jaxglm.inputs.sample import Provenance, ResponseSource, read_sample
+from jaxglm.inputs.variables import Variable
+from jaxglm.model import Layout, Model, column_precision
+from jaxglm.pytrees import cast_floats
+
+
+class Prepared(NamedTuple):
+    """A model and its rows, ready to fit."""
+
+    model: Model
+    batch: Batch
+    provenance: Provenance
+    names: list[str]
+    terms: list[Term]
+
+
+class Specification(NamedTuple):
+    """`response` is None where responses come separately."""
+
+    frame: Frame
+    recipe: Recipe
+    variables: list[list[Variable]]
+    response: ResponseSource | None
+    family: Likelihood
+    formula: str | None = None
+
+    def prepare(self, options: Options) -> Prepared:
+        """Read the rows, and lay out the model's columns."""
+        recipe, dtype = self.recipe, read_dtype(options)
+        sample, family, provenance = read_sample(
+            self.frame, recipe, self.variables, self.response, self.family, options
+        )
+        parts = [[term for term in encoder.terms for _ in term.columns] for encoder in recipe.encoders]
+        terms = [term for part in parts for term in part]
+        layout = Layout.of(
+            family.width,
+            np.array([term.is_intercept for term in terms]),
+            np.array([column_precision(dtype, *term.dtypes) for term in terms], dtype),
+            np.repeat(range(len(parts)), list(map(len, parts))) if len(parts) > 1 else None,
+        )
+        columns = [name for encoder in recipe.encoders for term in encoder.terms for name in term.columns]
+        names = [(family.predictors or ("",))[part] + columns[column] for part, column in np.argwhere(layout.uses)]
+        return Prepared(
+            Model(family, layout, cast_floats(options.get("penalty"), dtype), bool(options.get("firth"))),
+            Batch(sample, 1 if recipe.grouping is None else len(recipe.grouping.keys), dtype, options.get("progress")),
+            provenance._replace(formula=self.formula),
+            [*family.cut_names, *names[1:]] if family.cut_names else names,
+            terms,
+        )
+
+
+def _read_family(family: str | Family, options: Options) -> Likelihood:
+    likelihood = families.resolve(family, read_dtype(options))
+    check_combination(options, likelihood)
+    return likelihood
+
+
+def _remembered_sources(options: Mapping[str, Any]) -> dict[str, Any]:
+    def is_named(source: object) -> bool:
+        return all(isinstance(name, str) for name in (source if isinstance(source, list | tuple) else [source]))
+
+    given = [name for name in ("offset", "exposure", "weights", "trials") if name in options]
+    return {name: options[name] if is_named(options[name]) else None for name in given}
+
+
+def from_arrays(
+    X: Any, y: Any, family: str | Family, intercept: bool, options: Options, *, many: bool = False
+) -> Specification:
+    """With `many`, there is no `y`."""
+    likelihood = _read_family(family, options)
+    intercept = bool(intercept) or likelihood.response == "ranks"
+    titles = ["X", "zero"] if likelihood.takes_zero else ["X"]
+    recipe = Recipe([ArrayEncoder(title, intercept) for title in titles], "pandas", _remembered_sources(options))
+    recipe.has_zero_matrix = "zero" in options
+    frame, variables = recipe.read(X, options.get("zero"))
+    recipe.library = frame.library
+    return Specification(frame, recipe, variables, None if many else ResponseSource.of(frame.loose("y", y)), likelihood)
+
+
+def from_formula(
+    formula: str, data: Any, family: str | Family, options: Options, *, many: bool = False
+) -> Specification:
+    """With `many`, the formula has no left side."""
+    caller = outside_frame()[0]
+    namespace = ChainMap(caller.f_locals, caller.f_globals)
+    frame, taken = Frame(data), named_columns(options)
+    left, right = parse(formula, [name for name in frame.names if name not in taken])
+    if many and left is not None:
+        raise ValueError(f"the responses are the columns of Y, so the formula must start with ~, not be {formula!r}")
+    likelihood = _read_family(family, options)
+    response = None if many else read_left_side(left, frame, namespace)
+    sides = [right, right] if likelihood.takes_zero else [right]
+    if "zero" in options:
+        taken |= set(response.names if response else ())
+        unwanted, sides[1] = parse(options["zero"], [name for name in frame.names if name not in taken])
+        if unwanted is not None:
+            raise ValueError(f"zero must be a formula with nothing left of ~, not {options['zero']!r}")
+    encoders: list[Encoder] = [FormulaEncoder(side, frame, namespace) for side in sides]
+    recipe = Recipe(encoders, frame.library, _remembered_sources(options))
+    return Specification(frame, recipe, recipe.read(frame)[1], response, likelihood, formula)

@@ -1,0 +1,92 @@
+"""The rows of a batch of fits, and how to fit a model to each member."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+
+from jaxglm.execution.columns import Columns
+from jaxglm.execution.fitting import fit_groups
+from jaxglm.execution.problem import Outcome, Problem, Table, default_hints
+from jaxglm.execution.progress import Advance, progress_bar, unwatched
+from jaxglm.inputs.sample import Sample
+from jaxglm.model import Controls, Model
+from jaxglm.pytrees import cast_floats
+
+Runner = Callable[[Problem, Controls], Outcome]
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """Fits on disjoint groups of a sample's rows. A single fit is a batch of one."""
+
+    sample: Sample
+    count: int
+    dtype: np.dtype
+    progress: bool | None = False
+    least_width: int = 0
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """The sum over each fit's rows of values that the sample's rows have."""
+        groups, same = self.sample.points.groups, values.strides[0] == 0
+        if groups is None:
+            return np.array([values[0] * len(values) if same else values.sum()])
+        return (
+            values[0] * np.bincount(groups, minlength=self.count) if same else np.bincount(groups, values, self.count)
+        )
+
+    def nobs(self) -> np.ndarray:
+        """The number of observations in each fit."""
+        return self.totals(self.sample.freq_weights)
+
+    def pooled(self) -> "Batch":
+        """One fit of all the rows."""
+        sample = self.sample
+        idle = sample.idle and sample.idle._replace(groups=None)
+        return Batch(sample._replace(points=sample.points._replace(groups=None), idle=idle), 1, self.dtype)
+
+    def alone(self, group: int) -> "Batch":
+        """One of the fits, by itself."""
+        groups = self.sample.points.groups
+        return (
+            self if groups is None else Batch(self.sample.take(np.flatnonzero(groups == group)), 1, self.dtype).pooled()
+        )
+
+    def parts(self) -> Iterator[Sample]:
+        """Samples that between them hold every fit's rows, each marked with its group."""
+        yield self.sample
+
+    def with_columns(self, columns: Columns) -> Self:
+        """The same rows with another design."""
+        sample = self.sample._replace(points=self.sample.points._replace(columns=columns))
+        return dataclasses.replace(self, sample=sample, least_width=self.sample.points.columns.width)
+
+    def table(self, model: Model) -> Table:
+        """The sample as the executor reads it."""
+        sample = self.sample
+        precision = sample.weights if model.family.needs_precision else None
+        return Table(sample.points.columns, sample.y, sample.likelihood_weights, sample.points.offset, precision)
+
+    def pose(self, model: Model, advance: Advance = unwatched, **hints: Any) -> Problem:
+        """The problem of fitting a model to each group. `hints` replace the default ones."""
+        table, groups = self.table(model), self.sample.points.groups
+        order, bounds = (None, np.array([0, len(table.y)])) if groups is None else _sort_by_group(groups, self.count)
+        same = table.weights.strides[0] == 0
+        totals = table.weights[0] * np.diff(bounds) if same else self.totals(table.weights)
+        given = default_hints(model, totals, self.dtype).replace(**cast_floats(hints, self.dtype))
+        return Problem(table, order, bounds, model, given, self.dtype, self.least_width, advance)
+
+    def fit(self, model: Model, controls: Controls, runner: Runner = fit_groups, **hints: Any) -> Outcome:
+        """Fit a model to each group."""
+        with progress_bar(self.count, self.progress) as advance:
+            return runner(self.pose(model, advance, **hints), controls)
+
+
+def _sort_by_group(groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Transposing a sparse matrix is a counting sort."""
+    rows = len(groups)
+    pointers = np.arange(rows + 1, dtype=np.int32 if rows < 2**31 else int)
+    by_group = scipy.sparse.csc_array((np.ones(rows, bool), groups, pointers), (count, rows)).tocsr()
+    return by_group.indices, by_group.indptr.astype(int)

@@ -1,0 +1,72 @@
+"""The result of fitting one design to many responses."""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from jaxglm.execution.threads import eager_settings, spans
+from jaxglm.inference.prediction import Predictions
+from jaxglm.inference.replicas import Replicas
+from jaxglm.inputs.matrices import Stack, offset_cells, per_cell_options
+from jaxglm.inputs.recipe import Points
+from jaxglm.results.base import check_given, in_given_rows, warn_of_gaps
+from jaxglm.results.fit import Fit
+from jaxglm.results.fits import Fits
+
+
+class ResponseFits(Fits):
+    """One fit for each column of `Y`. `fitted` and `predict` have a column for each."""
+
+    def __getitem__(self, label: Hashable) -> Fit:
+        study, position = self._study, self._position(label)
+        estimates, provenance = study.estimates, study.provenance
+        alone = estimates.alone(position)
+        if estimates.has_rows:
+            rows = len(estimates.batch.sample.y) - len(alone.batch.sample.y)
+            provenance = provenance._replace(missing_rows=provenance.missing_rows + rows)
+        recipe = dataclasses.replace(study.recipe, grouping=None)
+        return Fit(study._replace(estimates=alone, recipe=recipe, provenance=provenance), 0)
+
+    @property
+    def pooled(self) -> Fit:
+        """Only for segments."""
+        raise AttributeError("many responses have no pooled model")
+
+    def predict_interval(self, *args: Any, **given: Any) -> Any:
+        """Only for one response at a time."""
+        raise TypeError("predict_interval takes one response at a time: use fits[label].predict_interval")
+
+    def _responses(self, data: Any, given: dict[str, Any]) -> Any:
+        raise TypeError("simulate and cdf take one response at a time: call them on fits[label]")
+
+    @eager_settings()
+    def _evaluate(self, data: Any, given: dict[str, Any], predict: Any) -> np.ndarray:
+        check_given(given, () if data is None else ("offset", "exposure", "zero"))
+        estimates, recipe = self._study.estimates, self._study.recipe
+        if data is None:
+            batch = estimates.batch
+            assert isinstance(batch, Replicas)
+            return self._across_responses(batch.sample.points, batch.cells.offset, predict).values
+        cells = per_cell_options(given, recipe.read(data, given.get("zero"))[0], len(self))
+        shared = {name: 1.0 if name == "exposure" else 0.0 for name in cells}
+        points, index, rows = recipe.points(data, self.family, given | shared, routed=False)
+        offsets = offset_cells({name: matrix.keep(index, copy=False) for name, matrix in cells.items()})[0]
+        found = self._across_responses(points, offsets, predict)
+        warn_of_gaps(found)
+        return in_given_rows(found.values, index, rows)
+
+    def _across_responses(self, points: Points, offsets: Stack | None, predict: Any) -> Predictions:
+        rows, parts = points.columns.rows, []
+        for span in spans(len(self), max((1 << 20) // max(rows, 1), 1)):
+            fits = np.arange(span.start, span.stop)
+            tiled = points.take(np.tile(np.arange(rows), len(fits)))._replace(groups=fits.repeat(rows))
+            own = np.zeros(0) if offsets is None else offsets[fits].ravel()
+            if offsets is not None:
+                tiled = tiled._replace(offset=tiled.offset + self.family.full_offset(own[:, None]))
+            part = predict(self._study.estimates, tiled)
+            values = part.values.reshape(len(fits), rows, *part.values.shape[1:]).swapaxes(0, 1)
+            parts.append(Predictions(values, max(part.undetermined - np.isnan(own).sum(), 0), part.without_estimate))
+        values, undetermined, without_estimate = zip(*parts, strict=True)
+        return Predictions(np.concatenate(values, 1), sum(undetermined), sum(without_estimate))
