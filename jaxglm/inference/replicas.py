@@ -93,7 +93,14 @@ class Replicas(Batch):
         return Batch(ragged, len(fits), self.dtype, least_width=self.least_width)
 
     def alone(self, group: int) -> Batch:
-        return self.rows_of(np.array([group])).pooled()
+        fits, sample = np.array([group]), self.sample
+        alone = self.rows_of(fits).pooled()
+        if sample.idle is None or sample.counted is None:
+            return alone
+        kept = ~sample.counted
+        kept[sample.counted] = self._values(fits)["freq_weights"].ravel() > 0
+        idle = sample.idle if self.cells.offset is None else sample.idle._replace(offset=sample.idle.offset + np.nan)
+        return dataclasses.replace(alone, sample=alone.sample._replace(idle=idle, counted=sample.counted[kept]))
 
     def chunks(self, fits: np.ndarray) -> list[np.ndarray]:
         """Some fits, a manageable few at a time."""

@@ -217,5 +217,8 @@ def _score_one_by_one(null: Estimates, model: Model, batch: Replicas) -> Scanned
     status = np.where(without.status != "converged", without.status, np.where(seen.free[:, last], "tested", "aliased"))
     variance = np.where(status == "tested", seen.cov[:, last, last], np.nan)
     return Scanned(
-        np.where(status == "tested", seen.scoring_step[:, last], np.nan), np.sqrt(without.dispersion * variance), np.full(batch.count, np.inf), status
+        np.where(status == "tested", seen.scoring_step[:, last], np.nan),
+        np.sqrt(without.dispersion * variance),
+        np.full(batch.count, np.inf),
+        status,
     )

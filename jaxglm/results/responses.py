@@ -48,7 +48,14 @@ class ResponseFits(Fits):
         if data is None:
             batch = estimates.batch
             assert isinstance(batch, Replicas)
-            return self._across_responses(batch.sample.points, batch.cells.offset, predict).values
+            sample, offsets = batch.sample, batch.cells.offset
+            values = self._across_responses(sample.points, offsets, predict).values
+            if sample.idle is None or sample.counted is None:
+                return values
+            values = in_given_rows(values, np.flatnonzero(sample.counted), len(sample.counted))
+            if offsets is None:  # the cells of rows that do not count are not kept
+                values[~sample.counted] = self._across_responses(sample.idle, None, predict).values
+            return values
         cells = per_cell_options(given, recipe.read(data, given.get("zero"))[0], len(self))
         shared = {name: 1.0 if name == "exposure" else 0.0 for name in cells}
         points, index, rows = recipe.points(data, self.family, given | shared, routed=False)

@@ -1,0 +1,1 @@
+"""jaxglm against its peers. Run `python -m benchmarks --help`."""
