@@ -4,22 +4,21 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.typing import DTypeLike
 
 from jaxglm.families.likelihood import Likelihood
 from jaxglm.penalties import Penalty
-from jaxglm.pytrees import Pytree, static
+from jaxglm.pytrees import Leaf, Pytree, static
 
 
 class Layout(Pytree):
     """The roles of the design's p columns."""
 
-    uses: Any
+    uses: Leaf
     """Shape (width, p): which columns each predictor has."""
-    intercept: Any
+    intercept: Leaf
     """Shape (p,): which columns are intercepts."""
-    precision: Any
+    precision: Leaf
     """Shape (p,): the relative size below which a column's values are rounding error."""
     has_intercepts: bool = static()
     """Whether every predictor has one."""
@@ -51,9 +50,9 @@ class Model(Pytree):
 class Controls(Pytree):
     """How the solver runs. The numbers are leaves, so changing them compiles nothing."""
 
-    tol: Any
-    max_steps: Any
-    separation_tol: Any
+    tol: Leaf
+    max_steps: Leaf
+    separation_tol: Leaf
     """The `resistance` at which a step counts as proof of separation. Negative turns the test off."""
     solver: Any = static(default="newton")
     careful: bool = static(default=True)
@@ -75,12 +74,12 @@ class Controls(Pytree):
 class Hints(Pytree):
     """What one fit of a batch has of its own, besides its rows."""
 
-    total_weight: Any
-    free: Any
+    total_weight: Leaf
+    free: Leaf
     """Shape (P,): which parameters are estimated. A coefficient that is not must be left out of every predictor."""
-    extra: Any
+    extra: Leaf
     """Where the extras start. NaN leaves that to the family."""
-    coef: Array | None = None
+    coef: Leaf | None = None
     """Where the coefficients start, shape (width, p)."""
-    pin: Array | None = None
+    pin: Leaf | None = None
     """Shape (P, P): a quadratic penalty of this fit's own."""

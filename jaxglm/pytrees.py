@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 Tree = TypeVar("Tree")
+Leaf = Any
+"""An array that is NumPy's on the host, and JAX's under a trace."""
 
 
 def static(*, default: Any = dataclasses.MISSING) -> Any:

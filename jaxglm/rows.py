@@ -10,21 +10,21 @@ from jax import Array, lax
 
 from jaxglm.designs import Dense, Design
 from jaxglm.families.likelihood import Averager, Likelihood, Point
-from jaxglm.pytrees import Pytree
+from jaxglm.pytrees import Leaf, Pytree
 
 
 class Rows(Pytree):
     """Every leaf has rows on its last axis. Padding repeats a real row, with weight zero."""
 
     design: Design
-    y: Array
-    weights: Array
+    y: Leaf
+    weights: Leaf
     """These sum to 1 over the whole fit."""
-    offset: Array
+    offset: Leaf
     """Shape (width, n)."""
-    precision: Array | None = None
+    precision: Leaf | None = None
     """The prior weights as given, for a family that `needs_precision`."""
-    metric: Array | None = None
+    metric: Leaf | None = None
     """The weights under which columns are made orthonormal. They sum to 1."""
 
     def rebased(self, basis: Array) -> Self:
@@ -72,7 +72,7 @@ def no_totals(shapes: Totals) -> Totals:
     )
 
 
-def total_by_blocks(of_block: Callable[[Array], Totals], count: Array | int) -> Totals:
+def total_by_blocks(of_block: Callable[[Array], Totals], count: Leaf) -> Totals:
     """The summaries of blocks 0 to `count - 1`, merged."""
     traced = jax.jit(of_block)  # once, for the shapes and for the loop
     empty = no_totals(traced.eval_shape(jnp.int32(0)))

@@ -1,5 +1,7 @@
 """From a prepared model to its estimates."""
 
+from typing import Any
+
 import numpy as np
 
 from jaxglm.api.specification import Prepared, Specification
@@ -37,7 +39,9 @@ def fit_batch(prepared: Prepared, options: Options) -> Estimates:
     if "tol" not in options and batch.count == 1 and is_tall(len(batch.sample.y), len(prepared.terms)):
         # Over so many rows the worst one lies far from the average, which is what estimates and errors depend on.
         controls = controls.replace(tol=10 * controls.tol)
-    hints = {"coef": _start(options["start"], model.layout.uses, batch.count)} if "start" in options else {}
+    hints: dict[str, Any] = (
+        {"coef": _start(options["start"], model.layout.uses, batch.count)} if "start" in options else {}
+    )
     outcome = batch.fit(model, controls, **hints)
     if (outcome.estimates.status == Status.INVALID_START).all():
         where = "the start given" if hints else "every start tried; check it on these responses, or pass start="

@@ -5,12 +5,13 @@ from jax import Array
 
 from jaxglm.designs.design import Design
 from jaxglm.linalg import dot
+from jaxglm.pytrees import Leaf
 
 
 class Dense(Design):
     """X transposed, shape (p, n), so that work along the rows vectorises."""
 
-    columns: Array
+    columns: Leaf
 
     def matvec(self, coef: Array) -> Array:
         if len(coef) <= 2:  # XLA's matrix-vector kernel beats its matrix-matrix one on so few vectors

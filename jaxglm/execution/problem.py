@@ -11,6 +11,7 @@ from jaxglm.execution.columns import Columns, aligned_empty, take_rows
 from jaxglm.execution.progress import Advance, unwatched
 from jaxglm.execution.separation import Separation
 from jaxglm.model import Hints, Model
+from jaxglm.pytrees import Leaf
 from jaxglm.rows import Rows
 from jaxglm.solvers.procedure import Estimate
 from jaxglm.solvers.status import Status
@@ -31,7 +32,8 @@ class Table(NamedTuple):
     def take(self, index: np.ndarray) -> "Table":
         """A copy of some rows."""
         columns = Columns([self.columns.gather(index).T], len(index))
-        return Table(columns, *(None if array is None else gather(array, index) for array in self[1:]))
+        values: list[Any] = [None if array is None else gather(array, index) for array in self[1:]]
+        return Table(columns, *values)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,22 +131,22 @@ class Outcome(NamedTuple):
     def at(cls, model: Model, params: np.ndarray, status: Status = Status.CONVERGED) -> "Outcome":
         """An outcome with given parameters, none of them estimated."""
         (groups, size), columns = params.shape, len(model.layout.intercept)
-        estimates = Estimate(
-            params=params,
-            cov=np.zeros((groups, size, size)),
-            free=np.zeros((groups, size), bool),
-            at_edge=np.zeros(groups, bool),
-            status=np.full(groups, status, np.int32),
-            steps=np.zeros(groups, int),
-            conditioning=np.ones(groups),
-            effective_df=np.zeros(groups),
-            scoring_step=np.zeros((groups, size)),
-            decrement=np.zeros(groups),
-            pearson=np.zeros(groups),
-            null=np.zeros((groups, columns, columns)),
-            norms=np.zeros((groups, columns)),
-        )
-        return cls(estimates, {})
+        arrays: dict[str, Leaf] = {
+            "params": params,
+            "cov": np.zeros((groups, size, size)),
+            "free": np.zeros((groups, size), bool),
+            "at_edge": np.zeros(groups, bool),
+            "status": np.full(groups, status, np.int32),
+            "steps": np.zeros(groups, int),
+            "conditioning": np.ones(groups),
+            "effective_df": np.zeros(groups),
+            "scoring_step": np.zeros((groups, size)),
+            "decrement": np.zeros(groups),
+            "pearson": np.zeros(groups),
+            "null": np.zeros((groups, columns, columns)),
+            "norms": np.zeros((groups, columns)),
+        }
+        return cls(Estimate(**arrays), {})
 
     def store(self, groups: np.ndarray, estimates: Estimate) -> None:
         """Record the first `len(groups)` entries of a batch."""

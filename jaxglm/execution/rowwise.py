@@ -25,7 +25,7 @@ def map_rows(
     size = 1024 if count <= 1024 else PIECE
     results = []
     for first in range(0, max(count, 1), size):
-        pieces = [np.ones((*array.shape[:-1], size), family.dtype) for array in arrays]
+        pieces: list[np.ndarray] = [np.ones((*array.shape[:-1], size), family.dtype) for array in arrays]
         for piece, array in zip(pieces, arrays, strict=True):
             piece[..., : count - first] = array[..., first : first + size]
         results.append(_apply(function, static, family, *pieces))

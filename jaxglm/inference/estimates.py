@@ -55,7 +55,7 @@ class Estimates:
     shrink: float | None = None
     """The strength with which the fits were pulled towards their pooled one."""
 
-    def __init__(self, model: Model, outcome: Outcome, batch: Batch, controls: Controls) -> None:
+    def __init__(self, model: Model, outcome: Outcome, batch: Batch | None, controls: Controls) -> None:
         self.model, self.family, self.controls = model, model.family, controls
         self.raw, self.separations = outcome
         self.predictor = Predictor(model, outcome)
@@ -64,7 +64,7 @@ class Estimates:
         """Where each reported coefficient stands among the parameters. Cut points stand with the intercept."""
         if self.family.cut_names:
             self.positions = np.pad(self.positions, (len(self.family.extras), 0))
-        self._batch: Batch | None = batch
+        self._batch = batch
 
     @property
     def batch(self) -> Batch:
@@ -94,7 +94,7 @@ class Estimates:
         groups = np.array([group])
         alone = Estimates(
             self.model, self.predictor.outcome.take(groups), self._batch and self._batch.alone(group), self.controls
-        )  # type: ignore[arg-type]
+        )
         vars(alone).update({name: vars(self)[name][groups] for name in _FROM_ROWS if name in vars(self)})
         return alone
 
@@ -127,12 +127,12 @@ class Estimates:
     @lazy
     def relative(self) -> np.ndarray:
         """Which coefficients include the effect of an aliased column."""
-        return self.relations.any(2)[:, self.positions % self.raw.null.shape[1]] & ~self.aliased
+        return np.asarray(self.relations.any(2))[:, self.positions % self.raw.null.shape[1]] & ~self.aliased
 
     def confounding(self, chosen: np.ndarray) -> np.ndarray:
         """In which fits some `chosen` coefficient includes the effect of an aliased column that is not chosen."""
         columns = np.isin(np.arange(self.raw.null.shape[1]), self.positions[chosen] % self.raw.null.shape[1])
-        return self.relations[:, columns][..., ~columns].any((1, 2))
+        return np.asarray(self.relations[:, columns][..., ~columns].any((1, 2)))
 
     @lazy
     def limits(self) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Predictions, and their standard errors."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +32,8 @@ def _mean(family: Likelihood, eta: Array, extra: Array, dispersion: Array) -> Ar
 def predict(estimates: Estimates, points: Points, scale: str) -> Predictions:
     """The mean or the linear predictor of each row."""
     family, predictor = estimates.family, estimates.predictor
-    parts, undetermined, without_estimate = [], 0, 0
+    parts: list[Any] = []
+    undetermined = without_estimate = 0
     for piece in predictor.pieces(points, check=True, on_link_scale=scale == "link"):
         if scale == "link":
             values = piece.eta if family.predictors else piece.eta[0]
@@ -44,7 +45,7 @@ def predict(estimates: Estimates, points: Points, scale: str) -> Predictions:
         without_estimate += failed.sum()
         undetermined += (np.isnan(parts[-1]).reshape(len(failed), -1).any(1) & ~failed).sum()
     if not parts:
-        none = np.empty((family.width, 0))
+        none: Any = np.empty((family.width, 0))
         parts = [
             family.point(none, none).eta.T
             if scale == "link"

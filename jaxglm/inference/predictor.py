@@ -57,7 +57,7 @@ class Predictor:
     def pieces(self, points: Points, *, check: bool = False, on_link_scale: bool = False) -> Iterator[Piece]:
         """Evaluate rows a piece at a time. `check` looks for undetermined rows, which training rows never are."""
         size = PIECE if self.coef[0].size <= 64 else PIECE // 8
-        aliased = np.flatnonzero(self.outcome.estimates.null.any((0, 1))) if check else ()
+        aliased = np.flatnonzero(self.outcome.estimates.null.any((0, 1))).tolist() if check else []
         coef = self.link_coef if on_link_scale else self.coef
         for rows in spans(points.columns.rows, size):
             columns = points.columns.gather(rows)
@@ -98,7 +98,7 @@ class Predictor:
 
     def _separated(self, groups: np.ndarray) -> Iterator[tuple[Separation, np.ndarray | slice]]:
         separations = self.outcome.separations
-        rows = np.flatnonzero(self.outcome.estimates.status[groups] == Status.SEPARATION) if separations else []
+        rows = np.flatnonzero(self.outcome.estimates.status[groups] == Status.SEPARATION)
         if len(rows) and len(groups) == 1:
             yield separations[groups[0]], slice(None)
         elif len(rows):

@@ -86,9 +86,13 @@ class Replicas(Batch):
         if "column" in values:
             columns = Columns([columns, own(values["column"])], len(rows))
         offset = gather(sample.points.offset, rows) if self.cells.offset is None else values["offset"][groups, :, rows]
-        spread = (own(values) for values in (sample.weights, values["freq_weights"], values["trials"]))
-        ragged = Sample(Points(columns, offset, groups), own(values["y"]), *spread)._replace(
-            source_rows=rows if sample.source_rows is None else sample.source_rows[rows]
+        ragged = Sample(
+            Points(columns, offset, groups),
+            own(values["y"]),
+            own(sample.weights),
+            own(values["freq_weights"]),
+            own(values["trials"]),
+            source_rows=rows if sample.source_rows is None else sample.source_rows[rows],
         )
         return Batch(ragged, len(fits), self.dtype, least_width=self.least_width)
 

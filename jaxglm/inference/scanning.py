@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -180,7 +180,7 @@ def _in_batches(
         advance(len(members))
 
 
-def _fit(null: Estimates, model: Model, batch: Replicas, **hints: np.ndarray) -> Estimates:
+def _fit(null: Estimates, model: Model, batch: Replicas, **hints: Any) -> Estimates:
     if null.status[0] == "converged" and null.raw.free.all() and not null.raw.at_edge[0]:
         hints["coef"] = np.pad(null.predictor.coef, ((0, 0), (0, 0), (0, 1))).repeat(batch.count, 0)
     return Estimates(model, batch.fit(model, null.controls, **hints), batch, null.controls)

@@ -62,7 +62,7 @@ def wald(estimates: Estimates, chosen: np.ndarray) -> Tested:
     correlation = estimates.cov[:, chosen][..., chosen] / (
         estimates.se[:, chosen, None] * estimates.se[:, None, chosen]
     )
-    valid = np.isfinite(scores).all(1)
+    valid = np.isfinite(scores.sum(1))
     correlation = np.where(used[:, None] & used[..., None] & valid[:, None, None], correlation, np.eye(used.shape[1]))
     statistic = (scores * np.linalg.solve(correlation, scores[..., None])[..., 0]).sum(1)
     # An aliased column may stand in for the term, and then the term's coefficients do not measure its effect.

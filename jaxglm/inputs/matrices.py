@@ -53,7 +53,8 @@ class Matrix:
         self.values = scipy.sparse.csr_array(data.T) if scipy.sparse.issparse(data) else as_array(title, data).T
         if self.values.ndim != 2 or self.values.shape[1] != frame.rows or not self.values.shape[0]:
             raise ValueError(
-                f"{title} must have {frame.rows:,} rows and a column for each fit, but has shape {self.values.shape[::-1]}"
+                f"{title} must have {frame.rows:,} rows and a column for each fit, "
+                f"but has shape {self.values.shape[::-1]}"
             )
         if self.values.dtype.kind not in "biuf":
             raise ValueError(f"{title} must be numeric, but has dtype {self.values.dtype}")
@@ -105,7 +106,7 @@ class _Offsets(NamedTuple):
     offset: Matrix | None
     exposure: Matrix | None
 
-    def __getitem__(self, fits: np.ndarray) -> np.ndarray:  # type: ignore[override]
+    def __getitem__(self, fits: np.ndarray) -> Any:  # type: ignore[override]
         return (0 if self.offset is None else self.offset[fits]) + (
             0 if self.exposure is None else np.log(self.exposure[fits], dtype=float)
         )
@@ -115,7 +116,7 @@ def per_cell_options(options: dict[str, Any], frame: Frame, responses: int) -> d
     """Take out of `options` those that have a value for each cell, rather than for each row."""
     found = {}
     for name in ("offset", "exposure", "trials"):
-        shape = getattr(options.get(name), "shape", ())
+        shape: Any = getattr(options.get(name), "shape", ())
         if len(shape) == 2 and (shape[1] != 1 or responses == 1):
             found[name] = Matrix(name, options.pop(name), frame)
             if len(found[name]) != responses:

@@ -72,7 +72,8 @@ class Offsets(NamedTuple):
             return constant(0, rows, family.width)
         if self.offset and len(self.offset) != family.offset_width:
             raise ValueError(
-                f"offset must have {family.offset_width} column(s) for this {family.name} model, but has {len(self.offset)}"
+                f"offset must have {family.offset_width} column(s) for this {family.name} model, "
+                f"but has {len(self.offset)}"
             )
         total = np.zeros((rows, family.offset_width))
         for part, variable in enumerate(variable.take(index) for variable in self.offset):
@@ -143,7 +144,8 @@ class Recipe:
             if (known < 0).any() and given.get("unseen") != "pooled":
                 unseen = listing([repr(label) for label in found[known < 0].tolist()])
                 raise ValueError(
-                    f"the fit has no segment {unseen} of {', '.join(self.grouping.names)}; to use the pooled model there, pass unseen='pooled'"
+                    f"the fit has no segment {unseen} of {', '.join(self.grouping.names)}; "
+                    "to use the pooled model there, pass unseen='pooled'"
                 )
             groups = known[codes]
         return Points(columns, offsets.total(family, index, rows), groups), index, frame.rows

@@ -38,9 +38,9 @@ class Sample(NamedTuple):
 
     def take(self, index: np.ndarray) -> "Sample":
         """Some of the rows."""
-        values = (gather(values, index) for values in (self.y, self.weights, self.freq_weights, self.trials))
+        y, weights, freq_weights, trials = (gather(values, index) for values in self[1:5])
         source_rows = index if self.source_rows is None else self.source_rows[index]
-        return Sample(self.points.take(index), *values)._replace(source_rows=source_rows)  # type: ignore[arg-type]
+        return Sample(self.points.take(index), y, weights, freq_weights, trials, source_rows=source_rows)
 
     @property
     def likelihood_weights(self) -> np.ndarray:
@@ -149,11 +149,14 @@ def read_sample(
         complete, kept, TiledColumns(complete.columns, kept, dtype) if tiled else complete.columns.copied(kept, dtype)
     )
     idle = None if kept is None else np.flatnonzero(~counted)
+    weights, freq_weights, trials = (factors.get(name, constant(1, count)) for name in _MULTIPLIERS)
     sample = Sample(
         points,
         y,
-        *(factors.get(name, constant(1, count)) for name in _MULTIPLIERS),  # type: ignore[arg-type]
-        idle=None if idle is None else _copy(complete, idle, complete.columns.copied(idle, dtype)),  # type: ignore[misc]
+        weights,
+        freq_weights,
+        trials,
+        idle=None if idle is None else _copy(complete, idle, complete.columns.copied(idle, dtype)),
         counted=None if kept is None else counted,
         source_rows=index if kept is None else kept if index is None else index[kept],
     )

@@ -54,9 +54,10 @@ class Statistic(Generic[Value]):
         if results is None:
             return self  # type: ignore[return-value]
         value = getattr(results._study.estimates, self.name)
-        return (
+        own: Any = (
             {key: results._own(part) for key, part in value.items()} if isinstance(value, dict) else results._own(value)
-        )  # type: ignore[return-value]
+        )
+        return own
 
 
 class Results(Generic[Number, Word]):

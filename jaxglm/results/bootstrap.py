@@ -27,8 +27,8 @@ class Bootstrap:
         self.coef, self.aux, self.status = np.where(changed | ran_out, np.nan, draws.coef), draws.aux, draws.status
         if partial := int((~np.isfinite(self.coef) & np.isfinite(original)).any(1).sum()):
             warn(
-                f"{partial:,} of {len(self.coef):,} resamples lack a finite estimate of some coefficient. Standard errors "
-                "use the finite draws, and percentile intervals the infinite ones too; see coef and status.",
+                f"{partial:,} of {len(self.coef):,} resamples lack a finite estimate of some coefficient. "
+                "Standard errors use the finite draws, and percentile intervals the infinite ones too.",
                 ConvergenceWarning,
             )
 

@@ -72,7 +72,7 @@ class Fits(Results[np.ndarray, np.ndarray]):
         return summarise_many(self._study)
 
     def tidy(self, *, exponentiate: bool = False, level: float = 0.95) -> Any:
-        """`Fit.tidy` of every fit in one long table, after the labels. A `note` says where a segment changes a term's meaning."""
+        """The labels, `Fit.tidy` of every fit, and a `note` wherever a segment changes what a term means."""
         columns = tidy_columns(self._study, slice(None), exponentiate, level) | {
             "note": coefficient_notes(self._study).ravel()
         }

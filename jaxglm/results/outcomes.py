@@ -35,7 +35,8 @@ def explain(study: Study, group: int) -> str | None:
         )
     diverging = [name for name, limit in zip(study.names, study.estimates.limits[group], strict=True) if limit != 0]
     return (
-        f"Separation: some responses are predicted perfectly, so there is no finite estimate of {listing(diverging, 12)}. "
+        f"Separation: some responses are predicted perfectly, "
+        f"so there is no finite estimate of {listing(diverging, 12)}. "
         f"Any other coefficients are at their limiting values. {_separation_remedy(study)}."
     )
 
@@ -56,11 +57,13 @@ def warn_of_failures(study: Study) -> None:
     if study.recipe.grouping is not None:
         message = (
             f"{sum(failures.values()):,} of {estimates.count:,} fits did not converge: "
-            f"{', '.join(f'{count:,} {status}' for status, count in failures.items())}. glance() gives each one's status."
+            f"{', '.join(f'{count:,} {status}' for status, count in failures.items())}. "
+            "glance() gives each one's status."
         )
         if estimates.separations:
             diverging = [
                 name for name, limits in zip(study.names, estimates.limits.T, strict=True) if (limits != 0).any()
             ]
-            message += f" Separation leaves no finite estimate of {listing(diverging, 12)} in some. {_separation_remedy(study)}."
+            message += f" Separation leaves no finite estimate of {listing(diverging, 12)} in some."
+            message += f" {_separation_remedy(study)}."
     warn(str(message), SeparationWarning if list(failures) == ["separation"] else ConvergenceWarning)

@@ -110,12 +110,16 @@ def _measures(study: Study, group: int) -> Iterator[str]:
     if estimates.raw.at_edge[group]:
         yield family.edge.note  # type: ignore[union-attr]
     if family.free_dispersion or not family.extras:
-        yield f"Dispersion: {_number(estimates.dispersion[group])} ({'estimated' if family.free_dispersion else 'fixed'})"
+        source = "estimated" if family.free_dispersion else "fixed"
+        yield f"Dispersion: {_number(estimates.dispersion[group])} ({source})"
     if family.has_deviance:
         layout = estimates.model.layout
         null_df = estimates.nobs[group] - max((layout.uses & layout.intercept).sum(), len(family.cut_names))
-        yield f"    Null deviance: {_number(estimates.null_deviance[group])} on {null_df:,.8g} degrees of freedom"
-        yield f"Residual deviance: {_number(estimates.deviance[group])} on {estimates.df_resid[group]:,.8g} degrees of freedom"
+        for label, deviance, df in (
+            ("Null", estimates.null_deviance[group], null_df),
+            ("Residual", estimates.deviance[group], estimates.df_resid[group]),
+        ):
+            yield f"{label:>8} deviance: {_number(deviance)} on {round(df, 2):,.10g} degrees of freedom"
     if family.has_density:
         yield "  ".join(
             f"{label}: {_number(getattr(estimates, name)[group])}"
