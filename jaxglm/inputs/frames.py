@@ -1,6 +1,5 @@
 """Tables of named columns: pandas, polars, Arrow, or a dict."""
 
-import numbers
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -13,11 +12,20 @@ from jaxglm.alerts import nearest
 from jaxglm.inputs.variables import Variable, read_variable
 
 
-def is_frame(data: object) -> bool:
+def is_frame(data: Any) -> bool:
     """Whether `Frame` can read it."""
-    return isinstance(data, Mapping | pd.DataFrame) or isinstance(
-        nw.from_native(data, pass_through=True), nw.DataFrame | nw.LazyFrame
-    )  # type: ignore[call-overload]
+    if isinstance(data, Mapping | pd.DataFrame):
+        return True
+    return isinstance(nw.from_native(data, pass_through=True), nw.DataFrame | nw.LazyFrame)
+
+
+def _repeat_single_values(columns: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """In a dict, a single value holds for every row, so `{"age": 40, "region": "north"}` is one row."""
+    single = {key: value for key, value in columns.items() if pd.api.types.is_scalar(value)}
+    if not single:
+        return columns
+    rows = next((len(value) for key, value in columns.items() if key not in single), 1)
+    return {**columns, **{key: [value] * rows for key, value in single.items()}}
 
 
 class Frame:
@@ -34,7 +42,7 @@ class Frame:
             data = nw.from_native(data)
             data = data.collect() if isinstance(data, nw.LazyFrame) else data
             self.library = str(data.implementation)
-        self._data = data
+        self._data = _repeat_single_values(data) if isinstance(data, Mapping) else data
         keys = list(data.keys() if isinstance(data, Mapping) else data.columns)
         self._keys = {str(key): key for key in keys}
         self._counts = Counter(map(str, keys))
@@ -53,14 +61,20 @@ class Frame:
             self._rows = len(self.column(self.names[0]).values) if self._keys else 0
         return self._rows
 
-    def column(self, name: str, role: str = "the formula") -> Variable:
-        """The column that `role` names."""
+    def check_name(self, name: str, role: str = "the formula") -> None:
+        """Refuse a name unless exactly one column has it."""
         if name not in self._keys:
-            raise ValueError(
-                f"{role} names the column {name!r}, which the data lack{nearest(name, self._keys) if self._keys else ''}"
-            )
+            if self.index is not None and name in self.index.names:
+                advice = "; it is in the index, so call reset_index()"
+            else:
+                advice = nearest(name, self._keys) if self._keys else ""
+            raise ValueError(f"{role} names the column {name!r}, which the data lack{advice}")
         if self._counts[name] > 1:
             raise ValueError(f"{role} names the column {name!r}, but the data have {self._counts[name]} of that name")
+
+    def column(self, name: str, role: str = "the formula") -> Variable:
+        """The column that `role` names."""
+        self.check_name(name, role)
         if name not in self._read:
             values = self._data[self._keys[name]]
             self._read[name] = self.loose(
@@ -74,20 +88,22 @@ class Frame:
         self._rows = len(variable.values) if self._rows is None else self._rows
         if len(variable.values) != self._rows:
             raise ValueError(f"{title} has {len(variable.values):,} values, but the data have {self._rows:,} rows")
-        if isinstance(values, pd.Series):
-            self.index = values.index if self.index is None else self.index
-            if (
-                not values.index.equals(self.index)
-                and values.index.isin(self.index).all()
-                and self.index.isin(values.index).all()
-            ):
-                raise ValueError(
-                    f"{title} has the data's index in another order; reindex it, or pass .to_numpy() to match by position"
-                )
+        if isinstance(values, pd.Series | pd.DataFrame):
+            self._check_order(title, values.index)
         return variable
+
+    def _check_order(self, title: str, index: pd.Index) -> None:
+        """The same row labels in another order could be meant to match either by label or by position."""
+        if self.index is None:
+            self.index = index
+        elif not index.equals(self.index) and index.isin(self.index).all() and self.index.isin(index).all():
+            raise ValueError(
+                f"{title} has the data's index in another order; reindex it, or pass .to_numpy() to match by position"
+            )
 
     def option(self, option: str, source: Any) -> Variable:
         """An option that names a column, or holds values, or one number for every row."""
         if isinstance(source, str):
             return self.column(source, option)._replace(title=f"{option} (column {source!r})")
-        return self.loose(option, np.full(self.rows, source) if isinstance(source, numbers.Real) else source)
+        is_number = isinstance(source, int | float) or getattr(source, "shape", None) == ()
+        return self.loose(option, np.full(self.rows, source) if is_number else source)

@@ -36,8 +36,9 @@ def check_size(rows: int, columns: int, coefficients: int, groups: int = 1, culp
         if coefficients > MAX_COEFFICIENTS
         else f"this process has room for {memory_limit() / 1e9:,.1f} GB"
     )
+    advice = "Drop columns or merge the rare levels of factors, or fit fewer rows or groups at a time."
+    each = f" in each of {groups:,} groups" if groups > 1 else ""
     raise ValueError(
-        f"the model is too large: {rows:,} rows and {coefficients:,} coefficients"
-        f"{f' in each of {groups:,} groups' if groups > 1 else ''} need about {needed / 1e9:,.1f} GB of memory, and {limit}. "
-        + (culprit or "Use fewer columns, rows or groups.")
+        f"the model is too large: {rows:,} rows, with {coefficients:,} coefficients{each}, need about "
+        f"{needed / 1e9:,.1f} GB of memory, and {limit}. {culprit or advice}"
     )

@@ -1,5 +1,7 @@
 """One column of input, in one form whatever library it came from."""
 
+import numbers
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import jax
@@ -36,8 +38,10 @@ class Variable(NamedTuple):
     def numbers(self) -> np.ndarray:
         """A float64 copy."""
         if self.kind != "numbers" and len(self.values):
-            examples = listing([repr(value) for value in pd.unique(self.values[:1000])], 4)
-            raise ValueError(f"{self.title} must be numeric, but holds {self.kind}: {examples}")
+            distinct = pd.Series(pd.unique(self.values), dtype=object).dropna()
+            culprits = distinct[pd.to_numeric(distinct.astype(str), errors="coerce").isna()]
+            examples = [repr(value) for value in (culprits if len(culprits) else distinct)]
+            raise ValueError(f"{self.title} must be numeric, but holds {self.kind}: {listing(examples, 4)}")
         return np.array(self.values, np.float64)
 
     def numbers_or_nan(self) -> np.ndarray:
@@ -69,10 +73,12 @@ def as_array(title: str, values: Any) -> np.ndarray:
     if isinstance(values, jax.core.Tracer):
         raise TypeError(f"{title} is traced by JAX; under jit, vmap or grad, use solve")
     if isinstance(values, np.ma.MaskedArray):
-        return values.astype(
-            np.result_type(values.dtype, np.float32) if values.dtype.kind in "biuf" else object
-        ).filled(np.nan)
-    array = np.asarray(values)
+        dtype = np.result_type(values.dtype, np.float32) if values.dtype.kind in "biuf" else object
+        return np.ma.filled(values.astype(dtype), np.nan)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{title} must be an array with rows of equal length: {error}") from error
     if array.dtype.kind == "c":
         raise ValueError(f"{title} must be real, but holds complex numbers")
     if array.dtype.kind in "US" and not isinstance(values, np.ndarray):  # NumPy would turn NaN into "nan"
@@ -84,12 +90,16 @@ def read_variable(title: str, values: Any) -> Variable:
     """Read an array, a list, or a pandas, polars or Arrow series."""
     if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         return _from_pandas(title, pd.Series(values, copy=False))
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        return _from_pandas(title, values.iloc[:, 0])
     series = nw.from_native(values, series_only=True, pass_through=True)
     if isinstance(series, nw.Series):
         return _from_narwhals(title, series)
     array = as_array(title, values)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
+    if array.ndim == 0:
+        raise TypeError(f"{title} must have a value for each row, but is a single {type(values).__name__}")
     if array.ndim != 1:
         raise ValueError(f"{title} must be one-dimensional, but has shape {array.shape}")
     return _from_numbers(title, array) if array.dtype.kind in "biuf" else _from_pandas(title, pd.Series(array))
@@ -105,12 +115,19 @@ def _from_numbers(title: str, values: np.ndarray, missing: np.ndarray | None = N
     return Variable(title, values, None if missing is None else _mask(missing))
 
 
-def _from_labels(title: str, codes: np.ndarray, labels: list[Any], is_text: bool) -> Variable:
-    """Text takes sorted levels, and blank text is missing."""
-    names = np.array([label.decode() if isinstance(label, bytes) else str(label) for label in labels], object)
-    levels = pd.Index(sorted({name for name in names if name.strip()}), dtype=object)
-    codes = np.append(levels.get_indexer(names), -1)[codes]
-    return Variable(title, pd.Categorical.from_codes(codes, levels, validate=False), _mask(codes < 0), is_text)
+def _from_labels(title: str, codes: np.ndarray, labels: list[str], is_text: bool) -> Variable:
+    """Text takes sorted levels, and blank text is missing, as is a code of -1."""
+    names = np.array(labels, np.dtypes.StringDType())
+    filled = np.flatnonzero((names != "") & ~np.strings.isspace(names))
+    levels, positions = np.unique(names[filled], return_inverse=True)
+    recoded = np.full(len(names) + 1, -1)
+    recoded[filled] = positions
+    return _from_codes(title, recoded[codes], levels.tolist())._replace(is_text=is_text)
+
+
+def _from_codes(title: str, codes: np.ndarray, levels: list[Any], ordered: bool = False) -> Variable:
+    labels = pd.Categorical.from_codes(codes, pd.Index(levels, dtype=object), ordered, validate=False)
+    return Variable(title, labels, _mask(codes < 0))
 
 
 def _from_pandas(title: str, series: pd.Series) -> Variable:
@@ -127,34 +144,51 @@ def _from_pandas(title: str, series: pd.Series) -> Variable:
             else series.to_numpy()
         )
         return _from_numbers(title, filled, series.isna().to_numpy())
-    codes, distinct = pd.factorize(series)
-    distinct = np.asarray(distinct, object)
+    return _from_objects(title, series)
+
+
+def _from_objects(title: str, series: pd.Series) -> Variable:
+    """The dtype says little, so the distinct values decide."""
+    try:
+        codes, uniques = pd.factorize(series)
+    except (TypeError, NotImplementedError) as error:
+        raise ValueError(f"{title} must hold one number or label in each row, not lists or records") from error
+    distinct = np.asarray(uniques, object)
     kind = pd.api.types.infer_dtype(distinct)
-    dtype = {"boolean": bool, "integer": np.int64}.get(kind, np.float64)
-    if kind in ("boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"):
+    if all(isinstance(value, numbers.Real | Decimal | np.bool_) for value in distinct):
+        is_int64 = kind == "integer" and -(2**63) <= distinct.min() and distinct.max() < 2**63
+        dtype = bool if kind == "boolean" else np.int64 if is_int64 else np.float64
         return _from_numbers(title, np.append(distinct, 0).astype(dtype)[codes], codes < 0)
-    if kind in ("string", "bytes", "mixed", "mixed-integer"):
+    if kind == "string":
         return _from_labels(title, codes, distinct.tolist(), is_text=True)
+    if kind in ("bytes", "mixed", "mixed-integer"):
+        labels = [label.decode() if isinstance(label, bytes) else str(label) for label in distinct]
+        return _from_labels(title, codes, labels, is_text=True)
     return Variable(title, series.array, _mask(codes < 0))
 
 
 def _from_narwhals(title: str, series: nw.Series[Any]) -> Variable:
     dtype = series.dtype
     if dtype.is_numeric() or dtype == nw.Boolean:
-        series = series.cast(nw.Float64) if dtype.is_decimal() else series
+        series = series.cast(nw.Float64) if dtype in (nw.Decimal, nw.Int128, nw.UInt128) else series
         if not series.null_count():
             return _from_numbers(title, series.to_numpy())
-        return _from_numbers(
-            title, series.fill_null(False if dtype == nw.Boolean else 0).to_numpy(), series.is_null().to_numpy()
-        )
-    if dtype not in (nw.String, nw.Categorical, nw.Enum):
+        filled = series.fill_null(False if dtype == nw.Boolean else 0)
+        return _from_numbers(title, filled.to_numpy(), series.is_null().to_numpy())
+    if isinstance(dtype, nw.Enum):
+        levels = list(dtype.categories)
+        return _from_codes(title, _positions(series.cast(nw.String), levels), levels, ordered=True)
+    if dtype == nw.Categorical and series.implementation.is_pyarrow() and nw.is_ordered_categorical(series):
+        return _from_pandas(title, series.to_native().to_pandas())
+    if dtype not in (nw.String, nw.Categorical):
         return _from_pandas(title, pd.Series(series.to_list()))
-    ordered = dtype != nw.String and nw.is_ordered_categorical(series)
     text = series.cast(nw.String)
-    labels = (series.cat.get_categories().cast(nw.String) if ordered else text.drop_nulls().unique()).to_list()
-    codes = np.full(len(text), -1)
-    if labels:
-        codes = text.replace_strict(labels, list(range(len(labels))), return_dtype=nw.Int32).fill_null(-1).to_numpy()
-    if ordered:
-        return Variable(title, pd.Categorical.from_codes(codes, pd.Index(labels, dtype=object)), _mask(codes < 0))
-    return _from_labels(title, codes, labels, is_text=dtype == nw.String)
+    labels = text.drop_nulls().unique().sort().to_list()
+    return _from_labels(title, _positions(text, labels), labels, is_text=dtype == nw.String)
+
+
+def _positions(text: nw.Series[Any], labels: list[str]) -> np.ndarray:
+    """Each value's position among the labels, or -1 if it is null."""
+    if not labels:
+        return np.full(len(text), -1)
+    return text.replace_strict(labels, list(range(len(labels))), return_dtype=nw.Int32).fill_null(-1).to_numpy()
