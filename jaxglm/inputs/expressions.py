@@ -4,29 +4,40 @@ import ast
 import builtins
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from formulaic.transforms import TRANSFORMS
 
 from jaxglm.inputs.frames import Frame
 
-FUNCTIONS = {**TRANSFORMS, "sqrt": np.sqrt, "log1p": np.log1p}
+# formulaic's own exp10 computes x ** 10.
+FUNCTIONS = {**TRANSFORMS, "sqrt": np.sqrt, "log1p": np.log1p, "exp10": lambda x: 10.0**x}
 _R_HABITS = {
     "offset": "pass offset= or exposure= instead",
     "cbind": "use the successes as the response, and pass trials=",
     "factor": "write C(...)",
+    "ns": "write cr(x, df=...)",
+    "ifelse": "write np.where(...)",
 }
 _QUOTED = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`""")
 
 
-def bind_names(expression: str, frame: Frame, caller: Mapping[str, Any], context: dict[str, Any]) -> list[str]:
-    """The columns that an expression reads. What it takes from the caller is added to `context`."""
-    nodes = list(
-        ast.walk(
-            ast.parse(_QUOTED.sub(lambda match: match[1] or f" Q({match[2]!r}) ", expression).strip(), mode="eval")
-        )
-    )
+class Expression(NamedTuple):
+    """What one factor of a formula needs in order to be evaluated."""
+
+    columns: list[str]
+    context: dict[str, Any]
+    """The caller's values and functions, as they were at the fit."""
+    is_logical: bool
+    """Whether it uses `&`, `|` or `~`, which need booleans where arithmetic needs 0 and 1."""
+
+
+def bind_names(code: str, frame: Frame, caller: Mapping[str, Any]) -> Expression:
+    """Look each name up: first among the columns, then in the caller's scope, then among the formula's functions."""
+    plain = _QUOTED.sub(lambda match: match[1] or f" Q({match[2]!r}) ", code).strip()
+    nodes = list(ast.walk(ast.parse(plain, mode="eval")))
+    _refuse_r_syntax(code, nodes, frame)
     calls = [node for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)]
     called = {id(call.func) for call in calls}
     local = {node.arg for node in nodes if isinstance(node, ast.arg)}
@@ -37,18 +48,15 @@ def bind_names(expression: str, frame: Frame, caller: Mapping[str, Any], context
         if ast.unparse(call.func) == "Q" and call.args and isinstance(call.args[0], ast.Constant)
     ]
 
+    context = {}
     for node in nodes:
         if not isinstance(node, ast.Name) or node.id in local:
             continue
         name, is_call = node.id, id(node) in called
         if name in frame.names and not is_call:
             columns.append(name)
-        elif name in caller and _usable(name, caller[name], is_call):
-            if (
-                hasattr(caller[name], "shape")
-                and not callable(caller[name])
-                and caller[name].shape[:1] == (frame.rows,)
-            ):
+        elif name in caller and (not is_call or _may_call(name, caller[name])):
+            if _has_rows(caller[name], frame.rows):
                 raise ValueError(
                     f"the formula uses {name!r}, which has a value for each row; make it a column of the data"
                 )
@@ -56,15 +64,29 @@ def bind_names(expression: str, frame: Frame, caller: Mapping[str, Any], context
         elif name in FUNCTIONS or (hasattr(builtins, name) and (is_call or isinstance(getattr(builtins, name), type))):
             continue
         elif is_call:
-            raise ValueError(
-                f"the formula calls {name}(), which is not defined"
-                + (f"; {_R_HABITS[name]}" if name in _R_HABITS else "")
-            )
+            advice = f"; {_R_HABITS[name]}" if name in _R_HABITS else ""
+            raise ValueError(f"the formula calls {name}(), which is not defined{advice}")
         else:
-            columns.append(name)
-    return columns
+            columns.append(name)  # so that the frame reports it as a missing column
+    return Expression(columns, context, any(isinstance(node, ast.BitAnd | ast.BitOr | ast.Invert) for node in nodes))
 
 
-def _usable(name: str, value: Any, is_call: bool) -> bool:
-    """A caller's own `C = 1.0` or `from math import log` must not hide the formula's functions."""
-    return not is_call or (callable(value) and not (name in FUNCTIONS and getattr(value, "__module__", None) == "math"))
+def _refuse_r_syntax(code: str, nodes: list[ast.AST], frame: Frame) -> None:
+    """Two spellings from R that Python reads as something else."""
+    for node in nodes:
+        if isinstance(node, ast.BitXor):
+            raise ValueError(f"in the term {code}, write ** for a power; ^ is Python's exclusive or")
+        if isinstance(node, ast.Attribute) and (dotted := ast.unparse(node)) in frame.names:
+            raise ValueError(f"in the term {code}, put the column's name in backticks: `{dotted}`")
+
+
+def _may_call(name: str, value: object) -> bool:
+    """A caller's own `C`, `scale = 2.0` or `from math import log` must not hide the formula's functions."""
+    from_math = getattr(value, "__module__", None) == "math"
+    return callable(value) and name != "C" and not (from_math and name in FUNCTIONS)
+
+
+def _has_rows(value: object, rows: int) -> bool:
+    """Such a value would be out of line once incomplete rows are dropped, and absent from new rows."""
+    shape = getattr(value, "shape", None)
+    return isinstance(shape, tuple) and shape[:1] == (rows,)

@@ -1,26 +1,36 @@
 """Formulas: parsing them, and encoding their terms with formulaic."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from formulaic import Formula, ModelSpec, SimpleFormula
 from formulaic.errors import FormulaicError
-from formulaic.parser.types import Factor
+from formulaic.parser.algos import tokenize
+from formulaic.parser.types import Factor, Token
 
 from jaxglm.alerts import listing
 from jaxglm.execution.columns import Columns
 from jaxglm.inputs.encoders import INTERCEPT, Encoder, Term
-from jaxglm.inputs.expressions import FUNCTIONS, bind_names
+from jaxglm.inputs.expressions import bind_names
 from jaxglm.inputs.frames import Frame
 from jaxglm.inputs.materializer import Materializer
 from jaxglm.inputs.sample import ResponseSource
-from jaxglm.inputs.text import check_labels
+from jaxglm.inputs.text import as_factor_advice, check_labels
 from jaxglm.inputs.variables import Variable
 
 
-def parse(text: str, available: Iterable[str]) -> tuple[SimpleFormula | None, SimpleFormula]:
+class Side(NamedTuple):
+    """One side of a formula."""
+
+    terms: SimpleFormula
+    mentioned: tuple[str, ...] = ()
+    """Names that must be columns even if no term is left to read them, as in `. - id`."""
+
+
+def parse(text: str, available: Iterable[str]) -> tuple[Side | None, Side]:
     """The two sides of a formula. A dot stands for the `available` columns that are not on the left."""
     if not isinstance(text, str):
         raise TypeError(f"formula must be text such as 'y ~ x', not {type(text).__name__}; for arrays, use fit")
@@ -28,36 +38,56 @@ def parse(text: str, available: Iterable[str]) -> tuple[SimpleFormula | None, Si
 
 
 @functools.lru_cache(256)
-def _parse(text: str, available: tuple[str, ...]) -> tuple[SimpleFormula | None, SimpleFormula]:
+def _parse(text: str, available: tuple[str, ...]) -> tuple[Side | None, Side]:
     try:
         formula = Formula(text, _context={"__formulaic_variables_available__": available})
     except (FormulaicError, SyntaxError) as error:
-        raise ValueError(f"cannot read the formula {text!r}: {str(error).splitlines()[0]}") from error
-    left, right = (None, formula) if isinstance(formula, SimpleFormula) else (formula.lhs, formula.rhs)  # type: ignore[attr-defined]
+        raise ValueError(
+            f"cannot read the formula {text!r}: {str(error).splitlines()[0].rstrip('.')}. A name with spaces or signs "
+            "goes in backticks, and within a call a Python keyword goes in Q, as in C(Q('class'))"
+        ) from error
+    left, right = (None, formula) if isinstance(formula, SimpleFormula) else (formula.lhs, formula.rhs)
     if not isinstance(right, SimpleFormula) or not isinstance(left, SimpleFormula | None):
         raise ValueError(f"the formula {text!r} has several parts; for groups, pass by=")
-    return left, right
+    if repeated := [term for term in left or () if term in right and term != "1"]:
+        raise ValueError(f"the formula {text!r} has the response {repeated[0]} on both sides")
+    tokens = list(tokenize(text))
+    _refuse_idle_powers(tokens)
+    mentioned = tuple(token.token for token in tokens if token.kind is Token.Kind.NAME and token != ".")
+    return None if left is None else Side(left), Side(right, mentioned)
+
+
+def _refuse_idle_powers(tokens: list[Token]) -> None:
+    """Outside `I(...)` a power crosses terms, so `x**2` would quietly be `x`."""
+    for base, operator in itertools.pairwise(tokens):
+        if operator in ("^", "**") and base.kind in (Token.Kind.NAME, Token.Kind.PYTHON) and base != ".":
+            raise ValueError(
+                f"in a formula, {operator} crosses terms and leaves {base} as it is; for a square, write I({base}**2)"
+            )
 
 
 class FormulaEncoder(Encoder):
     """One side of a formula. It learns levels, knots and scales from the first rows that it encodes."""
 
-    def __init__(self, side: SimpleFormula, frame: Frame, caller: Mapping[str, Any]) -> None:
-        self.spec = ModelSpec(side, output="numpy", na_action="ignore")
-        self.context: dict[str, Any] = {}
-        self.reads: dict[str, list[str]] = {}
-        """The columns behind each factor."""
-        self.bare: set[str] = set()
-        for factor in (factor for term in side for factor in term.factors):
-            if factor.eval_method is Factor.EvalMethod.LOOKUP:
-                self.bare.add(factor.expr)
-                self.reads[factor.expr] = [factor.expr]
-            elif factor.eval_method is Factor.EvalMethod.PYTHON:
-                self.reads[factor.expr] = bind_names(factor.expr, frame, caller, self.context)
-        self.names = list(dict.fromkeys(name for names in self.reads.values() for name in names))
+    def __init__(self, side: Side, frame: Frame, caller: Mapping[str, Any]) -> None:
+        self.spec = ModelSpec(side.terms, output="numpy", na_action="ignore")
+        factors = [factor for term in side.terms for factor in term.factors]
+        self.bare = [factor.expr for factor in factors if factor.eval_method is Factor.EvalMethod.LOOKUP]
+        self.expressions = {
+            factor.expr: bind_names(factor.expr, frame, caller)
+            for factor in factors
+            if factor.eval_method is Factor.EvalMethod.PYTHON
+        }
+        self.names = self._columns_behind(factors)
+        for name in side.mentioned:
+            frame.check_name(name)
         self.kinds: dict[str, str] = {}
-        self.dtypes: dict[str, Any] = {}
+        self.dtypes: dict[str, np.dtype] = {}
         self._probes: list[tuple[dict[str, Variable], np.ndarray]] = []
+
+    def _columns_behind(self, factors: Iterable[Factor]) -> list[str]:
+        reads = {name: [name] for name in self.bare} | {code: bound.columns for code, bound in self.expressions.items()}
+        return list(dict.fromkeys(name for factor in factors for name in reads.get(factor.expr, [])))
 
     def read(self, data: Any) -> tuple[Frame, list[Variable]]:
         frame = data if isinstance(data, Frame) else Frame(data)
@@ -70,47 +100,45 @@ class FormulaEncoder(Encoder):
         for name, variable in named.items():
             if variable.kind != self.kinds[name]:
                 raise ValueError(f"{variable.title} held {self.kinds[name]} in the fit, but now holds {variable.kind}")
+            if self.dtypes.get(name) == np.bool_:
+                variable.require(np.isin(variable.values, (0, 1)), "true or false, as in the fit")
         self._check_rowwise()
         return self._materialise(named, rows)[0]
 
-    def _materialise(self, named: dict[str, Variable], rows: int) -> tuple[Columns, ModelSpec, Materializer]:
-        materializer = Materializer(named, rows, self.dtypes, FUNCTIONS | self.context)
+    def _materialise(self, named: dict[str, Variable], rows: int) -> tuple[Columns, ModelSpec, set[str]]:
+        """The columns, the specification with what it has learnt, and the factors that are categorical."""
+        materializer = Materializer(self.spec, self.expressions, self.dtypes, named, rows)
         try:
-            matrix: Any = materializer.get_model_matrix(self.spec)
+            matrix = materializer.get_model_matrix(self.spec)
         except FormulaicError as error:
             raise ValueError(str(error)) from error
         has_intercept = [term.term == "1" for term in matrix.model_spec.structure[:1]] == [True]
-        return Columns([1.0, *matrix[1:]] if has_intercept else matrix[:], rows), matrix.model_spec, materializer
+        columns = Columns([1.0, *matrix[1:]] if has_intercept else matrix[:], rows)
+        return columns, matrix.model_spec, materializer.categorical
 
     def _learn(self, named: dict[str, Variable], rows: int) -> Columns:
-        for name, variable in named.items():
-            self.kinds[name], self.dtypes[name] = (
-                variable.kind,
-                variable.values.dtype if variable.kind == "numbers" else None,
-            )
-            if name in self.bare:
-                check_labels(variable, f"write C({name if name.isidentifier() else f'`{name}`'}) if it is a factor")
-        columns, self.spec, materializer = self._materialise(named, rows)
+        self.kinds = {name: variable.kind for name, variable in named.items()}
+        self.dtypes = {name: variable.values.dtype for name, variable in named.items() if variable.kind == "numbers"}
+        for name in dict.fromkeys(self.bare):
+            check_labels(named[name], as_factor_advice(name))
+        columns, self.spec, categorical = self._materialise(named, rows)
 
         def describe(term: Any, names: list[str]) -> Term:
-            read = [name for factor in term.factors for name in self.reads.get(factor.expr, [])]
-            dtypes = [self.dtypes[name] for name in read if self.dtypes[name] is not None]
-            return Term(
-                str(term),
-                list(map(str, names)),
-                dtypes,
-                is_factor=any(f.expr in materializer.levels for f in term.factors),
-            )
+            dtypes = [self.dtypes[name] for name in self._columns_behind(term.factors) if name in self.dtypes]
+            is_factor = any(factor.expr in categorical for factor in term.factors)
+            return Term(str(term), list(map(str, names)), dtypes, is_factor=is_factor)
 
-        assert self.spec.structure is not None
         self.terms = [INTERCEPT if term == "1" else describe(term, names) for term, _, names in self.spec.structure]
-        computed = {name for factor, names in self.reads.items() if factor not in self.bare for name in names}
-        for pick in (np.argmin, np.argmax) if computed else ():
-            chosen = np.unique([pick(getattr(named[name].values, "codes", named[name].values)) for name in computed])
-            self._probes.append(
-                ({name: variable.take(chosen) for name, variable in named.items()}, columns.gather(chosen))
-            )
+        self._keep_probes(named, columns)
         return columns
+
+    def _keep_probes(self, named: dict[str, Variable], columns: Columns) -> None:
+        """The rows with the least, and those with the greatest, value of each column that an expression reads."""
+        computed = [named[name].values for bound in self.expressions.values() for name in bound.columns]
+        for pick in (np.argmin, np.argmax) if computed else ():
+            chosen = np.unique([pick(getattr(values, "codes", values)) for values in computed])
+            probe = {name: variable.take(chosen) for name, variable in named.items()}
+            self._probes.append((probe, columns.gather(chosen)))
 
     def _check_rowwise(self) -> None:
         """A term such as `I(x - x.mean())` would mean something else on new rows. A few training rows reveal it."""
@@ -118,12 +146,11 @@ class FormulaEncoder(Encoder):
         for named, expected in self._probes:
             try:
                 found = self._materialise(named, expected.shape[1])[0].gather(slice(None))
-                same = np.isclose(
-                    found, expected, rtol=1e-7, atol=1e-9 * abs(expected).max(1, keepdims=True) + 1e-13
-                ).all(1)
+                rounding = 1e-9 * abs(expected).max(1, keepdims=True) + 1e-13
+                same = np.isclose(found, expected, rtol=1e-7, atol=rounding).all(1)
                 changed = [name for name, unchanged in zip(names, same, strict=True) if not unchanged]
             except ValueError:
-                changed = [factor for factor in self.reads if factor not in self.bare]
+                changed = list(self.expressions)
             if changed:
                 raise ValueError(
                     f"cannot predict: the value of {listing(changed)} depends on the other rows of the data; "
@@ -132,15 +159,15 @@ class FormulaEncoder(Encoder):
         self._probes = []
 
 
-def read_left_side(side: SimpleFormula | None, frame: Frame, caller: Mapping[str, Any]) -> ResponseSource:
+def read_left_side(side: Side | None, frame: Frame, caller: Mapping[str, Any]) -> ResponseSource:
     """The response: a column as it is, or an expression to evaluate on the complete rows."""
-    if side is None or len(side) != 1 or len(side[0].factors) != 1:
+    if side is None or len(side.terms) != 1 or len(side.terms[0].factors) != 1:
         raise ValueError(
             "the formula needs one response on the left of ~; wrap arithmetic in I(...), "
             "and for successes out of a number of trials pass trials="
         )
     encoder = FormulaEncoder(side, frame, caller)
-    variables, title = encoder.read(frame)[1], f"the response {side[0].factors[0].expr!r}"
+    variables, title = encoder.read(frame)[1], f"the response {side.terms[0].factors[0].expr!r}"
     if encoder.bare:
         return ResponseSource.of(variables[0]._replace(title=title))._replace(names=tuple(encoder.names))
 

@@ -1,7 +1,7 @@
 """formulaic's pandas materializer, made strict, and made to hand over its columns without joining them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,87 +10,139 @@ from formulaic import FactorValues, ModelSpec
 from formulaic.materializers import PandasMaterializer
 from formulaic.parser.types import Factor
 from formulaic.transforms import C
+from formulaic.utils.layered_mapping import LayeredMapping
+from formulaic.utils.stateful_transforms import stateful_eval
 
 from jaxglm.alerts import listing
+from jaxglm.inputs.expressions import FUNCTIONS, Expression
 from jaxglm.inputs.limits import check_size
+from jaxglm.inputs.text import check_not_id
 from jaxglm.inputs.variables import Variable, used_levels
 
 
 class Materializer(PandasMaterializer):
-    """Every number arrives as float64, so that no product overflows."""
+    """Evaluates a specification on complete rows. Every number arrives as float64, so that no product overflows."""
 
     INTERFACE_EXPLICIT_OVERRIDES = False
 
     def __init__(
-        self, variables: Mapping[str, Variable], rows: int, dtypes: Mapping[str, Any], context: Mapping[str, Any]
+        self,
+        spec: ModelSpec,
+        expressions: Mapping[str, Expression],
+        dtypes: Mapping[str, np.dtype],
+        variables: Mapping[str, Variable],
+        rows: int,
     ) -> None:
-        self.variables, self.dtypes = variables, dtypes
-        self.levels: dict[str, int] = {}
-        values = {
-            name: np.asarray(variable.values, np.float64) if variable.kind == "numbers" else variable.values
-            for name, variable in variables.items()
-        }
-        super().__init__(pd.DataFrame(values, pd.RangeIndex(rows), copy=False), {**context, "C": self._categorical})
+        """`dtypes` are those that the numeric variables had in the fit."""
+        self.spec, self.expressions, self.dtypes, self.variables = spec, expressions, dtypes, variables
+        self.categorical: set[str] = set()
+        self._widths: dict[str, int] = {}
+        self._operands: dict[Hashable, pd.Series] = {}
+        super().__init__(pd.DataFrame(index=pd.RangeIndex(rows)))
 
-    def _categorical(self, values: Any, *args: Any, **options: Any) -> FactorValues[Any]:
-        """`C`, with whole numbers and booleans as they were, so that levels have their usual names."""
-        values = pd.Series(values)
-        dtype = self.dtypes.get(values.name)
-        if isinstance(dtype, np.dtype) and dtype.kind in "biu" and values.dtype == np.float64:
-            source = self.variables[values.name].values
-            restored = (
-                source if source.dtype == dtype and np.array_equal(source, values) else values.to_numpy().astype(dtype)
-            )
-            values = pd.Series(restored) if np.array_equal(restored, values) else values
-        if options.get("levels") is not None and (unknown := set(values.unique()) - set(options["levels"])):
+    def _lookup(self, name: str) -> tuple[pd.Series, set[str]]:
+        variable = self.variables[name]
+        values = np.asarray(variable.values, np.float64) if variable.kind == "numbers" else variable.values
+        return pd.Series(values, name=name, copy=False), set()
+
+    def _operand(self, name: str, is_logical: bool) -> pd.Series:
+        """A column as an expression sees it. Text is text again, so that `+`, `<` and `map` work as usual."""
+        series = self._lookup(name)[0]
+        if self.variables[name].is_text:
+            return series.astype(object)
+        return series.astype(bool) if is_logical and self.dtypes.get(name) == np.bool_ else series
+
+    def _evaluate(self, expr: str, metadata: Any, spec: ModelSpec) -> tuple[Any, set[str]]:
+        """Each expression sees its own columns alone, so a column called `C` or `exp` hides no function elsewhere."""
+        columns, context, is_logical = self.expressions[expr]
+        self._operands = {name: self._operand(name, is_logical) for name in columns}
+        scope = LayeredMapping(LayeredMapping(self._operands, name="data"), context, {"C": self._as_factor}, FUNCTIONS)
+        values = stateful_eval(expr, scope, {expr: metadata}, spec.transform_state, spec)
+        if isinstance(values, FactorValues):
+            return values, set()
+        if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "OU":
+            values = pd.Series(values).infer_objects()
+        return _labels(values) if self._is_categorical(values) else values, set()
+
+    def _as_factor(self, values: Any, *args: Any, **options: Any) -> FactorValues[Any]:
+        """`C`, with whole numbers and booleans as they were in the fit, so that levels have their usual names."""
+        series = values if isinstance(values, pd.Series) else pd.Series(values)
+        if self._operands.get(series.name) is series:
+            series = pd.Series(self.variables[series.name].values, name=series.name, copy=False)
+        dtype = self.dtypes.get(series.name)
+        if dtype is not None and series.dtype.kind in "biuf":
+            restored = series.to_numpy().astype(dtype)
+            series = pd.Series(restored) if np.array_equal(restored, series) else series
+        if options.get("levels") is not None and (unknown := set(series.unique().tolist()) - set(options["levels"])):
             raise ValueError(f"some values are not among the levels given: {listing(sorted(map(repr, unknown)))}")
-        if not values.isna().any():
-            values = pd.Series(used_levels(pd.Categorical(values)))
-        return C(values, *args, **options)
+        return C(_labels(series), *args, **options)
 
     def _evaluate_factor(self, factor: Factor, spec: ModelSpec, drop_rows: set[int]) -> Any:
         evaluated = super()._evaluate_factor(factor, spec, drop_rows)
-        values, kind = evaluated.values.__wrapped__, evaluated.metadata.kind
-        title = (
-            f"column {factor.expr!r}" if factor.eval_method is Factor.EvalMethod.LOOKUP else f"the term {factor.expr}"
-        )
+        values, kind, name = evaluated.values.__wrapped__, evaluated.metadata.kind, factor.expr
+        title = f"the term {name}" if name in self.expressions else f"column {name!r}"
         if kind is Factor.Kind.CATEGORICAL:
-            labels = pd.Series(values)
-            if labels.isna().any():
-                raise ValueError(f"{title} is undefined in {labels.isna().sum():,} rows whose inputs are not missing")
-            found = labels.unique().tolist()
-            known = spec.encoder_state.get(factor.expr, (kind, {}))[1].get("categories")
-            if known is not None and (unseen := set(found).difference(known)):
-                raise ValueError(f"{title} has levels that the fit never saw: {listing(sorted(map(repr, unseen)))}")
-            self.levels[factor.expr] = len(found)
+            self.categorical.add(name)
+            self._widths[name] = max(self._check_levels(name, title, pd.Categorical(values)) - 1, 1)
         elif kind is Factor.Kind.NUMERICAL:
-            for part in values.values() if isinstance(values, dict) else [values]:
-                numbers = np.asarray(part)
-                if numbers.dtype.kind not in "biuf":
-                    raise ValueError(
-                        f"{title} holds {numbers.dtype} values; convert them to numbers, or write C({factor.expr})"
-                    )
-                if numbers.shape[:1] != (self.nrows,):
-                    raise ValueError(f"{title} must have a value for each row, but has shape {numbers.shape}")
-                Variable(title, numbers).require(np.isfinite(numbers), "finite")
+            parts = values.values() if isinstance(values, dict) else [values]
+            self._widths[name] = sum(self._check_numbers(name, title, np.asarray(part)) for part in parts)
         return evaluated
 
+    def _check_levels(self, name: str, title: str, labels: pd.Categorical) -> int:
+        """Count the levels. formulaic would read a missing or unseen one as the reference level."""
+        if undefined := labels.isna().sum():
+            raise ValueError(f"{title} is undefined in {undefined:,} rows whose inputs are not missing")
+        _, learnt = self.spec.encoder_state.get(name, (None, {}))
+        if "categories" in learnt and (unseen := set(labels.categories).difference(learnt["categories"])):
+            raise ValueError(f"{title} has levels that the fit never saw: {listing(sorted(map(repr, unseen)))}")
+        return len(labels.categories)
+
+    def _check_numbers(self, name: str, title: str, numbers: np.ndarray) -> int:
+        """Count the columns."""
+        if numbers.dtype.kind not in "biuf":
+            raise ValueError(f"{title} holds {numbers.dtype} values; convert them to numbers, or write C({name})")
+        if numbers.shape[:1] != (self.nrows,):
+            raise ValueError(f"{title} must have a value for each row, but has shape {numbers.shape}")
+        Variable(title, numbers).require(np.isfinite(numbers), "finite")
+        return math.prod(numbers.shape[1:])
+
     def _build_model_matrix(self, spec: ModelSpec, drop_rows: Sequence[int]) -> Any:
-        widths = {
-            str(term): math.prod(max(self.levels.get(factor.expr, 1) - 1, 1) for factor in term.factors)
-            for term in spec.formula
-        }
-        if self.levels and not spec.structure:
-            widest, width = max(widths, key=widths.__getitem__), sum(widths.values())
-            advice = (
-                f"The term {widest} makes {widths[widest]:,} columns: drop it if it is an ID, "
-                "merge its rare levels, or fit a model for each level with by=."
-            )
-            check_size(2 * self.nrows, width, width, culprit=advice)
+        if self.categorical and not spec.structure:
+            self._check_width()
         return super()._build_model_matrix(spec, drop_rows)
+
+    def _check_width(self) -> None:
+        """Refuse too many levels now, when they are known but not yet expanded into columns."""
+        widths = {
+            str(term): math.prod(self._widths.get(factor.expr, 1) for factor in term.factors)
+            for term in self.spec.formula
+        }
+        widest, width = max(widths, key=widths.__getitem__), sum(widths.values())
+        advice = (
+            f"The term {widest} makes {widths[widest]:,} columns: drop it if it is an ID, "
+            "merge its rare levels, or fit a model for each level with by=."
+        )
+        # formulaic's columns and the fit's own copy of them exist at the same time.
+        check_size(self.nrows, 2 * width, width, culprit=advice)
+        for name in sorted(self.categorical - self.expressions.keys()):
+            check_not_id(name, self.variables[name])
+
+    def _flatten_encoded_evaled_factor(self, name: str, values: FactorValues[Any]) -> dict[str, Any]:
+        """formulaic would drop a level such as `__other__`, which merges it with the reference level."""
+        if name not in self.categorical:
+            return super()._flatten_encoded_evaled_factor(name, values)
+        pattern = values.__formulaic_metadata__.get_format()
+        return {pattern.format(name=name, field=level): column for level, column in values.items()}
 
     def _get_columns_for_term(self, factors: list[dict[str, Any]], spec: ModelSpec, scale: float = 1) -> dict[str, Any]:
         return factors[0] if len(factors) == 1 and scale == 1 else super()._get_columns_for_term(factors, spec, scale)
 
     def _combine_columns(self, cols: Sequence[tuple[str, Any]], spec: ModelSpec, drop_rows: Sequence[int]) -> Any:
         return [np.asarray(values) for _, values in cols]
+
+
+def _labels(values: Any) -> pd.Series:
+    """As a factor with no unused level."""
+    labels = pd.Categorical(values)
+    return pd.Series(labels if labels.isna().any() else used_levels(labels))

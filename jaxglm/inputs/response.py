@@ -8,11 +8,13 @@ import pandas as pd
 
 from jaxglm.alerts import listing
 from jaxglm.families import Likelihood
-from jaxglm.inputs.text import MISSING_MARKERS
+from jaxglm.families.multinomial import Classes
+from jaxglm.inputs.text import MISSING_MARKERS, check_not_numbers
 from jaxglm.inputs.variables import Variable
 
-_AFFIRMATIVE = frozenset(["yes", "y", "true", "t"])
-_NEGATIVE = frozenset(["no", "n", "false", "f"])
+_AFFIRMATIVE = frozenset(["yes", "true", "y", "t", "1", "1.0"])
+_NEGATIVE = frozenset(["no", "false", "n", "f", "0", "0.0"])
+_MARKERS = MISSING_MARKERS - {"none", "-"}  # these two are outcomes in none/some and -/+
 _MAX_CLASSES = 1000
 
 
@@ -33,7 +35,7 @@ def read_response(
     if family.response in ("classes", "ranks"):
         return _classes(variable, family)
     if family.response == "binary" and trials is None and variable.kind == "labels":
-        return Response(*_binary(variable, declared.categories, family))
+        return _binary(variable, declared.categories, family)
     y = variable.numbers()
     if trials is not None:
         variable.require((y >= 0) & (y <= trials), "a count of successes between 0 and trials")
@@ -56,36 +58,42 @@ def response_values(variable: Variable, family: Likelihood) -> np.ndarray:
     return values
 
 
-def _binary(variable: Variable, declared: pd.Index, family: Likelihood) -> tuple[np.ndarray, Likelihood, str]:
+def _binary(variable: Variable, declared: pd.Index, family: Likelihood) -> Response:
+    """The event is the affirmative label, or else the second. Letter case and padding do not count."""
     labels = variable.values
-    used = [str(level).strip().casefold() for level in labels.categories]
-    spelt = {str(level).strip().casefold(): str(level) for level in (*declared, *labels.categories)}
-    levels = sorted(set(used)) if variable.is_text else list(dict.fromkeys(used))
-    if len(levels) == 1 and len(spelt) == 2:
-        levels = sorted(spelt) if variable.is_text else list(spelt)
+    used = [_folded(level) for level in labels.categories]
+    spelling = {_folded(level): str(level) for level in (*declared, *labels.categories)}
+    # If only one of two declared outcomes occurs, the other still tells which is the event.
+    levels = list(spelling if len(spelling) == 2 and len(set(used)) == 1 else dict.fromkeys(used))
+    levels = sorted(levels) if variable.is_text else levels
 
-    affirmative, negative = (
-        {level for level in levels if level in words} for words in (_AFFIRMATIVE | {"1"}, _NEGATIVE | {"0"})
-    )
-    markers = [level for level in levels if level in MISSING_MARKERS - {"none", "-"}]
-    if len(affirmative) + len(negative) == len(levels) and levels != ["f"]:
-        events = affirmative
-    elif len(levels) == 2 and not markers:
-        events = _AFFIRMATIVE.intersection(levels) or ({levels[0]} if levels[1] in ("no", "false") else {levels[1]})
+    has_marker = not _MARKERS.isdisjoint(levels)
+    if set(levels) <= _AFFIRMATIVE | _NEGATIVE:
+        events = [level for level in levels if level in _AFFIRMATIVE]
+    elif len(levels) == 2 and not has_marker:
+        check_not_numbers(variable, "make it a categorical if these are labels")
+        # A lone letter or digit is too weak a sign: "t" and "w" may be two teams.
+        first, second = levels
+        events = [first if first in ("yes", "true") or second in ("no", "false") else second]
     else:
+        remedy = "turn the missing-value marker into a real missing value" if has_marker else "recode it as 0 and 1"
         raise ValueError(
             f"{variable.title} must have two outcomes for the {family.name} family, but has "
-            f"{listing([repr(spelt[level]) for level in levels])}; "
-            + ("turn the missing-value marker into a real missing value" if markers else "recode it as 0 and 1")
+            f"{listing([repr(spelling[level]) for level in levels])}; {remedy}"
         )
     y = np.array([level in events for level in used], float)[labels.codes]
-    return y, family, " or ".join(spelt[level] for level in sorted(events)) or f"not {spelt[levels[0]]}"
+    return Response(y, family, " or ".join(spelling[level] for level in events) or f"not {spelling[levels[0]]}")
+
+
+def _folded(label: Hashable) -> str:
+    return str(label).strip().casefold()
 
 
 def _classes(variable: Variable, family: Likelihood) -> Response:
     codes, distinct = pd.factorize(variable.values, sort=True)
     found: list[Hashable] = distinct.tolist()
-    levels = family.levels  # type: ignore[attr-defined]
+    assert isinstance(family, Classes)
+    levels = family.levels
     if levels is None:
         if variable.kind == "numbers" and variable.values.dtype.kind == "f":
             variable.require(variable.values % 1 == 0, f"labels or whole numbers for the {family.name} family")
