@@ -55,7 +55,7 @@ def bind_names(code: str, frame: Frame, caller: Mapping[str, Any]) -> Expression
         name, is_call = node.id, id(node) in called
         if name in frame.names and not is_call:
             columns.append(name)
-        elif name in caller and (not is_call or _may_call(name, caller[name])):
+        elif name in caller and _takes_precedence(name, caller[name], is_call):
             if _has_rows(caller[name], frame.rows):
                 raise ValueError(
                     f"the formula uses {name!r}, which has a value for each row; make it a column of the data"
@@ -80,10 +80,12 @@ def _refuse_r_syntax(code: str, nodes: list[ast.AST], frame: Frame) -> None:
             raise ValueError(f"in the term {code}, put the column's name in backticks: `{dotted}`")
 
 
-def _may_call(name: str, value: object) -> bool:
+def _takes_precedence(name: str, value: object, is_call: bool) -> bool:
     """A caller's own `C`, `scale = 2.0` or `from math import log` must not hide the formula's functions."""
+    if name in FUNCTIONS and value is FUNCTIONS[name]:
+        return False  # such as `np`: a fit that held the module could not be pickled
     from_math = getattr(value, "__module__", None) == "math"
-    return callable(value) and name != "C" and not (from_math and name in FUNCTIONS)
+    return not is_call or (callable(value) and name != "C" and not (from_math and name in FUNCTIONS))
 
 
 def _has_rows(value: object, rows: int) -> bool:

@@ -120,7 +120,10 @@ class FormulaEncoder(Encoder):
         self.kinds = {name: variable.kind for name, variable in named.items()}
         self.dtypes = {name: variable.values.dtype for name, variable in named.items() if variable.kind == "numbers"}
         for name in dict.fromkeys(self.bare):
-            check_labels(named[name], as_factor_advice(name))
+            variable, advice = named[name], as_factor_advice(name)
+            if variable.kind == "times":
+                raise ValueError(f"{variable.title} holds dates or times; convert them to numbers, or {advice}")
+            check_labels(variable, advice)
         columns, self.spec, categorical = self._materialise(named, rows)
 
         def describe(term: Any, names: list[str]) -> Term:

@@ -1,7 +1,7 @@
 """formulaic's pandas materializer, made strict, and made to hand over its columns without joining them."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ class Materializer(PandasMaterializer):
         self.spec, self.expressions, self.dtypes, self.variables = spec, expressions, dtypes, variables
         self.categorical: set[str] = set()
         self._widths: dict[str, int] = {}
-        self._operands: dict[Hashable, pd.Series] = {}
+        self._operands: dict[str, pd.Series] = {}
         super().__init__(pd.DataFrame(index=pd.RangeIndex(rows)))
 
     def _lookup(self, name: str) -> tuple[pd.Series, set[str]]:
@@ -66,11 +66,12 @@ class Materializer(PandasMaterializer):
 
     def _as_factor(self, values: Any, *args: Any, **options: Any) -> FactorValues[Any]:
         """`C`, with whole numbers and booleans as they were in the fit, so that levels have their usual names."""
-        series = values if isinstance(values, pd.Series) else pd.Series(values)
-        if self._operands.get(series.name) is series:
-            series = pd.Series(self.variables[series.name].values, name=series.name, copy=False)
-        dtype = self.dtypes.get(series.name)
-        if dtype is not None and series.dtype.kind in "biuf":
+        series: pd.Series = values if isinstance(values, pd.Series) else pd.Series(values)
+        name, is_column = series.name, any(series is operand for operand in self._operands.values())
+        if is_column:
+            series = pd.Series(self.variables[name].values, copy=False)
+        dtype = self.dtypes.get(name)
+        if dtype is not None and (is_column or series.dtype == np.float64):
             restored = series.to_numpy().astype(dtype)
             series = pd.Series(restored) if np.array_equal(restored, series) else series
         if options.get("levels") is not None and (unknown := set(series.unique().tolist()) - set(options["levels"])):

@@ -1,6 +1,7 @@
 """Telling labels from measurements and IDs that were saved as text."""
 
 import re
+import unicodedata
 
 from jaxglm.alerts import listing
 from jaxglm.inputs.limits import MAX_COEFFICIENTS
@@ -28,12 +29,18 @@ def as_factor_advice(name: str) -> str:
 def check_labels(variable: Variable, remedy: str) -> None:
     """Refuse plain text that would make a factor only by accident. `remedy` says how to insist."""
     check_not_numbers(variable, remedy)
-    levels = _text_levels(variable)
-    if len({level.strip() for level in levels}) < len(levels):
-        padded = [repr(level) for level in levels if level != level.strip()]
-        raise ValueError(
-            f"{variable.title} has labels that differ only by spaces ({listing(padded, 3)}); strip them, or {remedy}"
-        )
+    seen: dict[str, str] = {}
+    for level in _text_levels(variable):
+        if (twin := seen.setdefault(_appearance(level), level)) != level:
+            raise ValueError(
+                f"{variable.title} has labels that differ only by spaces or by how their letters are encoded "
+                f"({twin!a} and {level!a}); make them the same, or {remedy}"
+            )
+
+
+def _appearance(label: str) -> str:
+    """The same for labels that look alike when printed."""
+    return " ".join(unicodedata.normalize("NFKC", label).split())
 
 
 def _text_levels(variable: Variable) -> list[str]:

@@ -1,7 +1,7 @@
 """One column of input, in one form whatever library it came from."""
 
-import numbers
 from decimal import Decimal
+from numbers import Real
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +13,7 @@ from jaxglm.alerts import listing
 
 
 class Variable(NamedTuple):
-    """Numbers and booleans as a NumPy array, labels as a `Categorical`, and times as a pandas array."""
+    """Numbers and booleans as a NumPy array, labels as a `Categorical`, and times as an `Index`."""
 
     title: str
     """What messages call it."""
@@ -39,6 +39,7 @@ class Variable(NamedTuple):
         """A float64 copy."""
         if self.kind != "numbers" and len(self.values):
             distinct = pd.Series(pd.unique(self.values), dtype=object).dropna()
+            # Among numbers that were read as text, show the entries that caused it.
             culprits = distinct[pd.to_numeric(distinct.astype(str), errors="coerce").isna()]
             examples = [repr(value) for value in (culprits if len(culprits) else distinct)]
             raise ValueError(f"{self.title} must be numeric, but holds {self.kind}: {listing(examples, 4)}")
@@ -138,12 +139,8 @@ def _from_pandas(title: str, series: pd.Series) -> Variable:
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufc":
         return _from_numbers(title, as_array(title, series.to_numpy()))
     if series.dtype.kind in "biuf":
-        filled = (
-            series.to_numpy(series.dtype.numpy_dtype, na_value=0)
-            if hasattr(series.dtype, "numpy_dtype")
-            else series.to_numpy()
-        )
-        return _from_numbers(title, filled, series.isna().to_numpy())
+        plain = series.dtype.subtype if isinstance(series.dtype, pd.SparseDtype) else series.dtype.numpy_dtype
+        return _from_numbers(title, series.to_numpy(plain, na_value=plain.type(0).item()), series.isna().to_numpy())
     return _from_objects(title, series)
 
 
@@ -155,8 +152,8 @@ def _from_objects(title: str, series: pd.Series) -> Variable:
         raise ValueError(f"{title} must hold one number or label in each row, not lists or records") from error
     distinct = np.asarray(uniques, object)
     kind = pd.api.types.infer_dtype(distinct)
-    if all(isinstance(value, numbers.Real | Decimal | np.bool_) for value in distinct):
-        is_int64 = kind == "integer" and -(2**63) <= distinct.min() and distinct.max() < 2**63
+    if all(isinstance(value, Real | Decimal | np.bool_) for value in distinct):
+        is_int64 = kind == "integer" and distinct.min() >= -(2**63) and distinct.max() < 2**63
         dtype = bool if kind == "boolean" else np.int64 if is_int64 else np.float64
         return _from_numbers(title, np.append(distinct, 0).astype(dtype)[codes], codes < 0)
     if kind == "string":
@@ -164,7 +161,7 @@ def _from_objects(title: str, series: pd.Series) -> Variable:
     if kind in ("bytes", "mixed", "mixed-integer"):
         labels = [label.decode() if isinstance(label, bytes) else str(label) for label in distinct]
         return _from_labels(title, codes, labels, is_text=True)
-    return Variable(title, series.array, _mask(codes < 0))
+    return Variable(title, pd.Index(series), _mask(codes < 0))
 
 
 def _from_narwhals(title: str, series: nw.Series[Any]) -> Variable:
