@@ -62,7 +62,9 @@ def _shrunk(prepared: Prepared, recipe: Recipe, options: Options) -> Estimates:
 
 
 def _start(start: object, uses: np.ndarray, count: int) -> np.ndarray:
-    values = np.asarray(start, float)
+    values = np.asarray(start)
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"start must be numbers, not {start!r}")
     if values.shape not in ((uses.sum(),), (count, uses.sum())):
         raise ValueError(f"start must have {uses.sum()} values, one for each coefficient, but has shape {values.shape}")
     if np.isinf(values).any():

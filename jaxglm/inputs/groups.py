@@ -34,7 +34,9 @@ class Grouping(NamedTuple):
 def read_by(frame: Frame, by: Any) -> tuple[list[str], list[Variable], bool]:
     """Headings, variables, and whether they were named. `by` is a name, an array, or a list of either."""
     listed = isinstance(by, list | tuple) and len(by) > 0
-    named = listed and all(isinstance(part, str) for part in by) and (by[0] in frame.names or len(by) != frame.rows)
+    named = (
+        listed and all(isinstance(part, str) for part in by) and (set(by) <= set(frame.names) or len(by) != frame.rows)
+    )
     if named or (listed and all(np.ndim(part) == 1 and not isinstance(part, tuple) for part in by[:1])):
         sources = list(by)
     else:

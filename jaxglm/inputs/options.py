@@ -83,10 +83,11 @@ def named_columns(options: Options) -> set[str]:
 
 def read_dtype(options: Options) -> np.dtype:
     """The dtype that the solver computes in."""
-    dtype = np.dtype(options.get("dtype", np.float64))
-    if dtype not in (np.float32, np.float64):
-        raise ValueError(f"dtype must be float64 or float32, not {dtype}")
-    return dtype
+    given = options.get("dtype", np.float64)
+    for dtype in map(np.dtype, (np.float64, np.float32)):
+        if given in (dtype.name, dtype.type) or (not isinstance(given, str) and dtype == given):
+            return dtype
+    raise ValueError(f"dtype must be float64 or float32, not {given!r}")
 
 
 def read_controls(options: Options) -> Controls:

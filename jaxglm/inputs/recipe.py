@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxglm.alerts import listing
 from jaxglm.execution.columns import Columns
@@ -49,16 +50,14 @@ class Offsets(NamedTuple):
     @classmethod
     def read(cls, frame: Frame, offset: Any, exposure: Any) -> "Offsets":
         """A vector predictor takes a matrix, or a list of names, with a column for each part."""
-        listed = isinstance(offset, list | tuple) and all(isinstance(name, str) for name in offset)
-        sources = (
-            []
-            if offset is None
-            else offset
-            if listed
-            else [*np.asarray(offset).T]
-            if np.ndim(offset) == 2
-            else [offset]
-        )
+        if offset is None:
+            sources = []
+        elif isinstance(offset, pd.DataFrame):
+            sources = [column for _, column in offset.items()]
+        elif isinstance(offset, list | tuple) and offset and all(isinstance(name, str) for name in offset):
+            sources = list(offset)
+        else:
+            sources = [*np.asarray(offset).T] if np.ndim(offset) == 2 else [offset]
         return cls(
             [frame.option("offset", source) for source in sources],
             [] if exposure is None else [frame.option("exposure", exposure)],
