@@ -5,9 +5,19 @@ import warnings
 import numpy as np
 
 import jaxglm as jg
-from tests.batch_data import genes
 
-SEEDS = range(100, 120)
+SEEDS = range(100, 110)
+
+
+def genes(seed, count=2000, samples=12, changed=0.1, spread=0.6):
+    """Two arms of negative binomial counts. Dispersions scatter about a trend, and the first genes change."""
+    random = np.random.default_rng(seed)
+    arm, size = np.arange(samples) % 2, random.uniform(0.6, 1.6, samples)
+    mean = np.exp(random.normal(4, 1.8, count))
+    alpha = (0.08 + 2 / mean) * np.exp(random.normal(0, spread, count))
+    effect = (np.arange(count) < changed * count) * random.choice([-1, 1], count) * random.uniform(0.5, 1.5, count)
+    expected = size[:, None] * mean * np.exp(arm[:, None] * effect)
+    return arm, size, random.poisson(random.gamma(1 / alpha, expected * alpha)), effect != 0
 
 
 def rates(samples: int, spread: float) -> dict[str, np.ndarray]:

@@ -3,9 +3,10 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import scipy.stats
-from batch_data import assert_same_fit, counts, genes
+from batch_data import assert_same_fit, counts
 
 import jaxglm as jg
+from benchmarks.discoveries import genes
 
 X, Y = counts(0, 60, 40)
 CELLS = np.random.default_rng(1).uniform(0.5, 2, Y.shape)
