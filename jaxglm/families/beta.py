@@ -1,5 +1,6 @@
 """The beta family, by its mean and precision."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from jaxglm.families.likelihood import Averager, Law, Likelihood, Point
 from jaxglm.families.links import Link, Quantile, choose_link
 from jaxglm.families.parameters import checked
 from jaxglm.families.special import LOG_TWO_PI, log, log1p, stirling_error
+from jaxglm.linalg import epsilon
 
 
 class Beta(Likelihood):
@@ -53,8 +55,10 @@ class Beta(Likelihood):
         precision = jnp.asarray(self.aux(at.extra)["precision"])
         value = (log(precision) - LOG_TWO_PI) / 2 + stirling_error(1 / precision)
         for log_y, log_mean in zip(logs, self.link.log_tails(at.eta), strict=True):
-            shape = precision * jnp.exp(log_mean)
-            value += shape * (log_y - log_mean) + log_mean / 2 - log_y - stirling_error(1 / shape)
+            # Once a shape is negligible the density is proportional to the mean, and 1 / shape would overflow.
+            held = jnp.maximum(log_mean, 1.5 * math.log(epsilon(log_mean)))
+            shape = precision * jnp.exp(held)
+            value += shape * (log_y - held) + log_mean - held / 2 - log_y - stirling_error(1 / shape)
         return value
 
     def start(self, y: Array, offset: Array, rows: Averager) -> Point:
@@ -69,5 +73,5 @@ class Beta(Likelihood):
 
 def beta(link: str | Link = "logit", *, precision: ArrayLike | None = None) -> Likelihood:
     """Shares with variance `mu * (1 - mu) / (1 + precision)`. Left out, `precision` is estimated."""
-    precision = checked("precision", precision, lambda value: 0 < value < float("inf"), "finite and above zero")
+    precision = checked("precision", precision, lambda value: (value > 0) & (value < math.inf), "finite and above zero")
     return Beta(choose_link(link, "beta", Quantile), precision)

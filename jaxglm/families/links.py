@@ -1,7 +1,7 @@
 """Link functions, with the logarithms of the mean that likelihoods need written out in terms of eta."""
 
 import math
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -17,7 +17,6 @@ class Link(Pytree):
     name: ClassVar[str]
     unitless: ClassVar[bool] = True
     """Whether a change of 1 in eta means the same whatever the units of y."""
-    increasing: ClassVar[bool] = True
 
     def __str__(self) -> str:
         return self.name
@@ -43,6 +42,9 @@ class Link(Pytree):
         raise NotImplementedError
 
 
+Kind = TypeVar("Kind", bound=Link)
+
+
 class Log(Link):
     name = "log"
 
@@ -56,7 +58,8 @@ class Log(Link):
         return count * eta
 
     def bernoulli(self, y: Array | float, eta: Array) -> Array:
-        return y * eta + special.times_log(1 - y, -jnp.expm1(jnp.minimum(eta, 1)))
+        # A success goes on past a mean of 1, so that steps do not jam there.
+        return y * eta + (1 - y) * special.log_one_minus_exp(jnp.where((y == 1) & (eta >= 0), -1, eta))
 
     def preimage(self, mu: float) -> float:
         return math.log(mu) if mu else -math.inf
@@ -71,10 +74,6 @@ class Power(Link):
 
     def __str__(self) -> str:
         return next((name for name, link in LINKS.items() if link == self), f"power({self.exponent:g})")
-
-    @property
-    def increasing(self) -> bool:  # type: ignore[override]
-        return self.exponent > 0
 
     def apply(self, mu: Array) -> Array:
         return _power(mu, self.exponent)
@@ -192,7 +191,7 @@ def power_link(exponent: float) -> Link:
     return Power(float(exponent)) if exponent else Log()
 
 
-def choose_link(link: str | Link, family: str, *kinds: type[Link]) -> Link:
+def choose_link(link: str | Link, family: str, *kinds: type[Kind]) -> Kind:
     """Look a link up by name, and refuse one that the family cannot use."""
     chosen = LINKS.get(link) if isinstance(link, str) else link
     if not isinstance(chosen, kinds):

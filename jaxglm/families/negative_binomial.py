@@ -55,12 +55,18 @@ class NegativeBinomial(NonNegative):
 
     def deviance(self, y: Array, at: Point) -> Array:
         alpha, mean = self.alpha(at.extra), self.mean(at)
-        counted = y > jnp.finfo(y.dtype).tiny ** 0.25  # below it, derivatives of 1 / mean overflow
-        relative = jnp.where(counted, y - mean, 0) / (jnp.where(counted, mean, 1) * (1 + alpha * y))
         # Past the edge of an identity link a zero goes on as under Poisson, so that steps do not jam there.
         alpha = jnp.where(mean < 0, 0, alpha) if isinstance(self.link, Power) else alpha
-        shrunk = (y - mean) / (1 + alpha * mean)
-        return 2 * (y * log1p(relative) - shrunk * log1p_over_x(alpha * shrunk))
+        # Each logarithm is of a ratio taken the way up that exceeds 1, which keeps its digits at any mean.
+        above = y > mean
+        sign, low, high = jnp.where(above, 1, -1), jnp.where(above, mean, y), jnp.where(above, y, mean)
+        shrunk = (high - low) / (1 + alpha * low)
+        of_theta = sign * shrunk * log1p_over_x(alpha * shrunk)
+
+        counted = y > jnp.finfo(y.dtype).tiny ** 0.25  # below it, derivatives of 1 / y overflow
+        excess = jnp.where(counted, high - low, 0) / jnp.where(counted, low * (1 + alpha * high), 1)
+        near_zero = -self.link.log_mean(at.eta, y) - y * alpha * of_theta  # it vanishes, but its slope in y does not
+        return 2 * (jnp.where(counted, y * sign * log1p(excess), near_zero) - of_theta)
 
     def log_density(self, y: Array, at: Point, spread: Spread) -> Array:
         return spread.weights * (poisson_saturated(y) + self._saturated(y, at) - self.deviance(y, at) / 2)

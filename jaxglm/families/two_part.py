@@ -1,6 +1,5 @@
 """Counts with a second, logistic predictor for their zeros: zero-inflated and hurdle models."""
 
-import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ from jaxglm.families.likelihood import UNREACHABLE, Averager, Edge, Law, Likelih
 from jaxglm.families.links import Link, Log, choose_link
 from jaxglm.families.negative_binomial import negative_binomial
 from jaxglm.families.poisson import NonNegative, poisson
-from jaxglm.families.special import bounded_exp, log_gumbel_cdf, log_sigmoids, sigmoids
+from jaxglm.families.special import bounded_exp, log1p, log_gumbel_cdf, log_sigmoids, sigmoids
 
 
 class TwoPart(NonNegative):
@@ -56,9 +55,7 @@ class TwoPart(NonNegative):
 
     def _count_point(self, y: Array, at: Point) -> Point:
         """A zero may leave its count predictor far out, where the mean would overflow."""
-        return Point(
-            jnp.minimum(at.eta[0], math.log(jnp.finfo(y.dtype).max) / 8 if y.dtype == jnp.float64 else 30), at.extra
-        )
+        return Point(jnp.minimum(at.eta[0], 88 if y.dtype == jnp.float64 else 30), at.extra)
 
     def _mix(self, y: Array, count: Array, at: Point) -> Array:
         """The log-likelihood from that of the count model, which at zero must have all its terms."""
@@ -92,7 +89,10 @@ class ZeroInflated(TwoPart):
         odds = at.eta[1] - count  # that a zero is structural
         given_structural, given_counted = log_sigmoids(odds)
         zero = jnp.where(odds > 0, structural - given_structural, counted + count - given_counted)
-        return jnp.where(y == 0, zero, counted + count)
+        # Where the count all but ensures a zero, that form would lose the slope to cancellation.
+        likely = (y == 0) & (count > -0.01)
+        likely_zero = log1p(sigmoids(at.eta[1])[1] * jnp.expm1(jnp.where(likely, count, 0)))
+        return jnp.where(likely, likely_zero, jnp.where(y == 0, zero, counted + count))
 
     def start(self, y: Array, offset: Array, rows: Averager) -> Point:
         share = jnp.clip(rows.mean((y == 0).astype(y.dtype)) / 2, 0.02, 0.5)
@@ -124,7 +124,12 @@ class Hurdle(TwoPart):
 
     def _mix(self, y: Array, count: Array, at: Point) -> Array:
         positive, zero = log_sigmoids(at.eta[1])
-        return jnp.where(y == 0, zero, positive + count - log_gumbel_cdf(at.eta[0]))
+        # At a low rate a count of 1 is all but sure. A series keeps the slope that the difference would cancel.
+        likely = (y == 1) & (at.eta[0] < -5)
+        log_rate = jnp.where(likely, at.eta[0], 0)
+        rate = jnp.exp(log_rate)
+        likely_one = (y - 1) * log_rate - rate / 2 - rate**2 / 24 + rate**4 / 2880
+        return jnp.where(y == 0, zero, positive + jnp.where(likely, likely_one, count - log_gumbel_cdf(at.eta[0])))
 
     def start(self, y: Array, offset: Array, rows: Averager) -> Point:
         share = jnp.clip(rows.mean((y > 0).astype(y.dtype)), 1e-6, 0.99)
