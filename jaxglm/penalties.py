@@ -31,7 +31,8 @@ def ridge(lam: ArrayLike, *, standardize: bool = True) -> Penalty:
     """
     if lam is None:
         raise ValueError("lam must be a number, not None")
-    return Penalty(checked("lam", lam, lambda value: 0 <= value < math.inf, "zero or more"), bool(standardize))
+    size = checked("lam", lam, lambda value: (value >= 0) & (value < math.inf), "zero or more")
+    return Penalty(size, bool(standardize))
 
 
 def check_penalty(penalty: object) -> Penalty | None:

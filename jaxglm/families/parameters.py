@@ -9,14 +9,14 @@ import numpy as np
 from jax import Array
 
 
-def checked(name: str, value: Any, valid: Callable[[float], bool], requirement: str) -> Any:
-    """A scalar setting as a float, refused if invalid. A traced value passes unchecked, and so does None."""
+def checked(name: str, value: Any, valid: Callable[[Any], Any], requirement: str) -> Any:
+    """A scalar setting as a float, or None. An invalid one is refused, or under a trace becomes NaN."""
     if value is None:
         return None
     if np.shape(value) != () or isinstance(value, str):
         raise ValueError(f"{name} must be a single number, not {value!r}")
     if isinstance(value, jax.core.Tracer):
-        return value * 1.0
+        return jnp.where(valid(value), value, jnp.nan)
     if not valid(float(value)):
         raise ValueError(f"{name} must be {requirement}, not {value}")
     return float(value)

@@ -142,5 +142,5 @@ def tweedie(link: str | Link = "log", *, power: ArrayLike | None = None) -> Like
 
     Left out, `power` is estimated between 1 and 2.
     """
-    checked_power = checked("power", power, lambda value: 1 <= value < math.inf, "1 or more")
+    checked_power = checked("power", power, lambda value: (value >= 1) & (value < math.inf), "1 or more")
     return (ExactTweedie if power is None else Tweedie)(choose_link(link, "tweedie", Log, Power), checked_power)

@@ -157,14 +157,15 @@ def _solve(
     block = block_size(len(inputs.columns))
     objective, basis, state, _ = optimise(RowSource(_padded(rows, block), block), fixed.model, controls, hints)
     assert basis is not None
-    lam = 0 if fixed.model.penalty is None else fixed.model.penalty.lam
-    status = jnp.where((sound | ~counted).all() & (lam >= 0), state.status, jnp.int32(Status.INVALID_INPUT))
+    valid = (sound | ~counted).all() & _sound_settings(fixed)
+    status = jnp.where(valid, state.status, jnp.int32(Status.INVALID_INPUT))
     status = jnp.where(counted.any(), status, jnp.int32(Status.NO_DATA))
     converged = status == Status.CONVERGED
 
     # A row of weight zero has a derivative in that weight, unless its likelihood at the optimum is not finite.
-    usable = None
-    if masked:
+    # Where a weight is a precision within the likelihood, that has no limit at zero.
+    usable = counted if masked else None
+    if masked and not family.needs_precision:
         usable = counted | (sound & _finite_rows(fixed, from_basis(family, basis.matrix, state.trial)))
     live = gate(converged, inputs)
     source = RowSource(_rows(live, usable), len(y))
@@ -192,6 +193,13 @@ def _proportion(inputs: _Inputs) -> Array:
 def _sound_rows(inputs: _Inputs) -> Array:
     finite = jnp.isfinite(inputs.columns.sum(0) + inputs.offset.sum(0) + inputs.weights + inputs.trials)
     return finite & (inputs.weights >= 0) & (inputs.trials >= 0) & inputs.model.family.in_support(_proportion(inputs))
+
+
+def _sound_settings(inputs: _Inputs) -> Array:
+    """A fixed parameter or a `lam` that is out of range arrives as NaN."""
+    family, penalty = inputs.model.family, inputs.model.penalty
+    settings = family.aux(jnp.zeros(len(family.extras), inputs.y.dtype)).values()
+    return ~jnp.isnan(jnp.array([*settings, 0.0 if penalty is None else penalty.lam])).any()
 
 
 def _finite_rows(inputs: _Inputs, params: Array) -> Array:
