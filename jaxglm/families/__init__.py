@@ -58,6 +58,6 @@ def resolve(family: str | Family, dtype: DTypeLike) -> Likelihood:
         return cast_floats(family, dtype)
     if isinstance(family, Family):
         return trace_family(family.definition, dtype)
-    if family in BUILT_IN.values():
+    if callable(family) and family in BUILT_IN.values():
         return resolve(family(), dtype)
     raise ValueError(f"unknown family {family!r}; give a Family or one of {', '.join(BUILT_IN)}")

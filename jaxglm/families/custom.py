@@ -66,7 +66,7 @@ class Custom(Likelihood):
 
     @property
     def dtype(self) -> type:
-        return self.link.inverse_link.dtype
+        return self.link.inverse_link.result.dtype.type
 
     @property
     def has_optimum(self) -> bool:
@@ -96,10 +96,11 @@ class Custom(Likelihood):
         """The best of a spread of intercepts, since nothing is known of the link's domain or of the units."""
         extra = jnp.zeros(len(self.declared), y.dtype)
         mean, centre = rows.mean(y), rows.mean(offset)
-        guesses = [jnp.zeros_like(mean), mean, jnp.log(mean), jnp.log(mean / (1 - mean)), 1 / mean, mean**-2]
-        guesses += [jnp.sqrt(mean), jnp.ones_like(mean), -jnp.ones_like(mean)]
+        one = jnp.ones_like(mean)
+        guesses = [0 * one, mean, jnp.log(mean), jnp.log(mean / (1 - mean)), 1 / mean, mean**-2]
+        guesses += [jnp.sqrt(mean), one, -one]
         shifts = [centre] * len(guesses) + [rows.min(offset), rows.max(offset)]
-        intercepts = jnp.stack([guess - shift for guess, shift in zip([*guesses, 1, -1], shifts, strict=True)])
+        intercepts = jnp.stack([guess - shift for guess, shift in zip([*guesses, one, -one], shifts, strict=True)])
         if self.parts:  # each part is also tried alone, the others at zero
             alone = intercepts[:, None] * jnp.eye(self.width, dtype=y.dtype)
             intercepts = jnp.concatenate([intercepts, alone.reshape(-1, self.width)])
@@ -172,13 +173,19 @@ def trace_family(definition: Definition, dtype: DTypeLike) -> Likelihood:
     eta = jax.ShapeDtypeStruct((len(definition.predictors),) if definition.predictors else (), dtype)
 
     def trace(name: str, function: Callable[..., Any], *args: jax.ShapeDtypeStruct) -> Snapshot:
+        def as_array(*values: Array) -> Array:
+            if (value := function(*values)) is None:
+                raise ValueError(f"the family's {name} must return one number for one row, not None")
+            return jnp.asarray(value, dtype)
+
         try:
-            traced = snapshot(lambda *values: jnp.asarray(function(*values), dtype), *args)
+            traced = snapshot(as_array, *args)
         except jax.errors.JAXTypeError as error:
             advice = "use jax.numpy and jnp.where in place of NumPy, math and if"
             raise TypeError(f"the family's {name} cannot be traced by JAX; {advice}") from error
-        if traced.shape != () and not (name == "inverse_link" and definition.predictors and len(traced.shape) == 1):
-            raise ValueError(f"the family's {name} must return one number for one row, not shape {traced.shape}")
+        shape = traced.result.shape
+        if shape != () and not (name == "inverse_link" and definition.predictors and len(shape) == 1):
+            raise ValueError(f"the family's {name} must return one number for one row, not shape {shape}")
         return traced
 
     def of_row(name: str) -> Snapshot:
@@ -191,7 +198,7 @@ def trace_family(definition: Definition, dtype: DTypeLike) -> Likelihood:
 
     forward = trace("link", functions["link"], scalar) if "link" in functions else None
     link = CustomLink(trace("inverse_link", functions["inverse_link"], eta), forward)
-    rows = {name: of_row(name) for name in ("loglik", "variance", "deviance") if name in functions}
+    rows: dict[str, Snapshot] = {name: of_row(name) for name in ("loglik", "variance", "deviance") if name in functions}
     if "loglik" not in functions:
         rows["variance_of_mean"] = trace("variance", functions["variance"], scalar)
     kind = Custom if "loglik" in functions else Quasi

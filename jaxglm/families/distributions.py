@@ -24,14 +24,14 @@ def scipy_distribution(name: str, *args: Any, **parameters: Any) -> Any:
 class Scaled(NamedTuple):
     """A count divided by a number."""
 
-    count: Distribution
+    counts: Distribution
     divisor: np.ndarray
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
-        return self.count.cdf(y * self.divisor * (1 + 1e-12))
+        return self.counts.cdf(y * self.divisor * (1 + 1e-12))
 
     def rvs(self, *, size: tuple[int, int], random_state: np.random.Generator) -> np.ndarray:
-        return self.count.rvs(size=size, random_state=random_state) / self.divisor
+        return self.counts.rvs(size=size, random_state=random_state) / self.divisor
 
 
 class GammaPoisson(NamedTuple):
@@ -105,13 +105,13 @@ class ExtraZeros(NamedTuple):
     """Zero with some probability, and otherwise a count."""
 
     zero: np.ndarray
-    count: Distribution
+    counts: Distribution
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
-        return self.zero * (y >= 0) + (1 - self.zero) * self.count.cdf(y)
+        return self.zero * (y >= 0) + (1 - self.zero) * self.counts.cdf(y)
 
     def rvs(self, *, size: tuple[int, int], random_state: np.random.Generator) -> np.ndarray:
-        return self.count.rvs(size=size, random_state=random_state) * (random_state.random(size) >= self.zero)
+        return self.counts.rvs(size=size, random_state=random_state) * (random_state.random(size) >= self.zero)
 
 
 class PositivePoisson(NamedTuple):

@@ -44,24 +44,15 @@ class Snapshot(Pytree):
 
     closed_over: list[Any]
     program: _Program = static()
+    result: jax.ShapeDtypeStruct = static()
 
     def __call__(self, *args: Array) -> Array:
         return jax.core.eval_jaxpr(self.program.jaxpr, self.closed_over, *args)[0]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of the result."""
-        return self.program.jaxpr.outvars[0].aval.shape  # type: ignore[attr-defined]
-
-    @property
-    def dtype(self) -> type:
-        """The dtype that it was traced in."""
-        return self.program.jaxpr.outvars[0].aval.dtype.type  # type: ignore[attr-defined]
 
 
 def snapshot(function: Callable[..., Array], *args: jax.ShapeDtypeStruct) -> Snapshot:
     """Trace a function of arrays afresh, with the current values of whatever it closes over."""
     # JAX caches traces by the identity of the function, so it gets a new one.
-    traced = jax.make_jaxpr(lambda *arrays: function(*arrays))(*args)
+    traced, result = jax.make_jaxpr(lambda *arrays: function(*arrays), return_shape=True)(*args)
     values = [value if isinstance(value, jax.Array) else np.array(value) for value in traced.consts]
-    return Snapshot(values, _Program(traced.jaxpr))
+    return Snapshot(values, _Program(traced.jaxpr), result)

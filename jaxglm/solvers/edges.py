@@ -30,6 +30,7 @@ class EdgeWatch(Pytree):
 
     def reached(self, seen: Evaluation) -> Array:
         """Whether the point is past the threshold, and the likelihood still rises beyond it."""
+        assert seen.highest is not None
         slope = jnp.where(self.anchor, seen.gradient, 0).sum()
         return (seen.highest[self.edge.component] < self.edge.threshold) & (slope > 0)
 
