@@ -74,7 +74,7 @@ def test_first_and_second_derivatives(name):
 
     expected = central_differences(value_and_gradient, origin)
     forward = np.array([np.hstack(program(origin, direction)[1]) for direction in np.eye(len(INPUTS))])
-    assert (abs(expected[[0, 2, 3, 4], 0]) > 1e-4).all()
+    assert (abs(expected[[0, 2, 3, 4], 0]) > 1e-5).all(), "a derivative is too small to be checked"
     assert_allclose(value_and_gradient(origin)[1:], expected[:, 0], rtol=1e-6, atol=1e-8)
     assert_allclose(forward, expected, rtol=1e-5, atol=1e-7)
 

@@ -175,10 +175,10 @@ def test_standard_errors_use_expected_information(name):
 # Boundaries
 
 
-def narrow_counts():
+def narrow_counts(least):
     """Counts with less spread, and fewer zeros, than Poisson's."""
     X = fitted("poisson")[0]
-    return X, np.random.default_rng(0).binomial(6, special.expit(linear(X, np.array([0.3, 0.4, -0.2]))))
+    return X, least + np.random.default_rng(0).binomial(6, special.expit(linear(X, np.array([0.3, 0.4, -0.2]))))
 
 
 def assert_same_fit(model, limit):
@@ -196,8 +196,9 @@ def assert_same_fit(model, limit):
         ("zero_inflated_negative_binomial", ["theta: inf", "No excess zeros"]),
     ],
 )
-def test_narrow_counts_give_the_poisson_limit(name, phrases):
-    X, y = narrow_counts()
+@pytest.mark.parametrize("least", [0, 1])
+def test_narrow_counts_give_the_poisson_limit(name, phrases, least):
+    X, y = narrow_counts(least)
     model, limit = jg.fit(X, y, name), jg.fit(X, y, "poisson")
     assert_same_fit(model, limit)
     assert_allclose(model.se[:3], limit.se, rtol=1e-6)

@@ -1,5 +1,6 @@
 """Counts with a second, logistic predictor for their zeros: zero-inflated and hurdle models."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -95,7 +96,9 @@ class ZeroInflated(TwoPart):
         return jnp.where(likely, likely_zero, jnp.where(y == 0, zero, counted + count))
 
     def start(self, y: Array, offset: Array, rows: Averager) -> Point:
-        share = jnp.clip(rows.mean((y == 0).astype(y.dtype)) / 2, 0.02, 0.5)
+        zeros = rows.mean((y == 0).astype(y.dtype))
+        # With no zeros at all the optimum is the edge. Steps towards it would be taken for separation.
+        share = jnp.where(zeros > 0, jnp.clip(zeros / 2, 0.02, 0.5), math.exp(self.edge.threshold - 1))
         return self._start(y, offset, rows, share, 1 - share)
 
     def margins(self, y: Any, move: Any, eta: Any) -> tuple[Any, Any]:
