@@ -91,6 +91,13 @@ def test_the_start_is_searched_for_whatever_the_units(scale):
     assert_allclose(model.coef, jg.fit(X, scale * y, "gamma").coef, rtol=1e-6)
 
 
+def test_a_diverging_fit_does_not_pass_for_converged():
+    X, y = CASES["poisson"].draw(ROWS)
+    X[:, 1] = X[:, 1] > 0.5
+    with pytest.warns(jg.ConvergenceWarning):
+        assert jg.fit(X, y * (1 - X[:, 1]), POISSON).status != "converged"
+
+
 def test_a_likelihood_that_is_nan_at_the_start_is_an_error():
     X, y = CASES["gaussian"].draw(ROWS)
     with pytest.raises(ValueError, match="NaN or infinite at every start"):
