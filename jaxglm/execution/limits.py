@@ -16,7 +16,9 @@ def find_separations(problem: Problem, params: np.ndarray, free: np.ndarray) -> 
     for group, rows in enumerate(map(slice, problem.bounds, problem.bounds[1:])):
         columns = problem.table.columns.gather(rows)
         eta = coef[group] @ columns + problem.table.offset[rows].T
-        separation = find_separation(model.family, columns, problem.table.y[rows], eta, free[group])
+        separation = find_separation(
+            model.family, columns, problem.table.y[rows], eta, free[group], model.layout.intercept
+        )
         if separation is not None:
             found[group] = separation
     return found

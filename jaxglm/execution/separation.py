@@ -15,6 +15,8 @@ from jaxglm.families import Likelihood
 
 _TIE = 1e-9
 """The angle below which a row counts as lying on a boundary."""
+_ROUNDING = 1e-14
+"""The relative error of a short chain of operations."""
 
 
 class Separation(NamedTuple):
@@ -26,22 +28,31 @@ class Separation(NamedTuple):
     """Shape (r, width, p): a basis of the directions that leave the other rows as they are."""
     limits: np.ndarray
     """Plus or minus infinity, NaN where even the sign is open, and 0 for a coefficient that stays finite."""
+    origin: np.ndarray
+    """A typical row."""
     tie: float
 
     def moves(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How `direction` moves the predictors of rows given as (p, n), and the rounding error in that."""
-        return self.direction @ columns, self.tie * (abs(self.direction) @ abs(columns)).max(0)
+        return self.direction @ columns, self._noise(self.direction, columns)
 
     def undetermined(self, columns: np.ndarray) -> np.ndarray:
         """Which rows have predictors that the finite coefficients do not fix."""
-        return (abs(self.flat @ columns) > self.tie * (abs(self.flat) @ abs(columns)).max(1, keepdims=True)).any((0, 1))
+        return (abs(self.flat @ columns).max(1) > self._noise(self.flat, columns)).any(0)
+
+    def _noise(self, directions: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        spread = self.tie * abs(columns - self.origin[:, None]) + _ROUNDING * abs(columns)
+        return (abs(directions) @ spread + self.tie * abs(directions @ self.origin)[..., None]).max(-2)
 
 
 def find_separation(
-    family: Likelihood, columns: np.ndarray, y: np.ndarray, eta: np.ndarray, free: np.ndarray
+    family: Likelihood, columns: np.ndarray, y: np.ndarray, eta: np.ndarray, free: np.ndarray, intercept: np.ndarray
 ) -> Separation | None:
     """The separation in rows given as (p, n), among the `free` coefficients. None if the data are not separated."""
-    margins, one_sided = _margin_matrix(family, columns, y, eta, free)
+    # Centring spares the digits of a column that is far from zero. A median that is a data value keeps ties exact.
+    origin = np.partition(columns, len(y) // 2)[:, len(y) // 2].copy()
+    centres = origin * ~intercept * (free & intercept).any(1).all()
+    margins, one_sided = _margin_matrix(family, columns - centres[:, None], y, eta, free)
     if not one_sided.any():
         return None
     margins, whitener, unseen, tie = _whiten(margins)
@@ -51,30 +62,59 @@ def find_separation(
     if not separated.any():
         return None
     within = _null_space(candidates[~separated], 10 * tie)
-    cone, flat = candidates[separated] @ within, plane @ within
-    direction = _deepest_direction(cone)
+    cone = candidates[separated] @ within
+    direction = _deepest_direction(cone, tie)
     if direction is None:
         return None
 
-    # Each coefficient is a linear function too: its sign is fixed if it lies in the cone that the rows span.
-    functions = _unit_rows(whitener)[0] @ flat
-    diverges = np.linalg.norm(functions, axis=1) > 100 * tie
-    signs = np.sign(functions @ direction) * (abs(functions @ direction) > 100 * tie * np.linalg.norm(direction))
-    limits = np.zeros(len(functions))
-    for index in np.flatnonzero(diverges):
-        function = signs[index] * functions[index]
-        fixed = signs[index] and _in_cone(cone, function / np.linalg.norm(function), tie)
-        limits[index] = signs[index] * np.inf if fixed else np.nan
+    # Each coefficient is a linear function of the position in the cone.
+    part, column = np.nonzero(free)
+    uncentre = np.eye(len(part)) - (part[:, None] == part) * intercept[column, None] * centres[column]
+    functions, noise = _uncentred(whitener @ (plane @ within), tie * np.linalg.norm(whitener, axis=1), uncentre)
+    limits = _limits(cone, functions, direction, tie)
+    direction = _levelled(cone, direction, functions[np.isnan(limits) & ~intercept[column]], tie)
+    unseen = _uncentred(unseen.T, tie * abs(unseen).max(0, initial=0), uncentre)[0].T
+    limits[unseen.any(0)] = np.nan
 
     def in_place(values: np.ndarray) -> np.ndarray:
         out = np.zeros((*values.shape[:-1], *free.shape))
         out[..., free] = values
         return out
 
-    flat = whitener @ flat
-    limits[unseen.any(0)] = np.nan
-    everything = np.concatenate([flat.T * diverges, unseen])
-    return Separation(in_place(flat @ direction * abs(signs)), in_place(everything), in_place(limits), tie)
+    flat = np.concatenate([_cleaned(functions.T, noise / 10), unseen])
+    direction = _cleaned(functions @ direction, noise / 10 * np.linalg.norm(direction))
+    return Separation(in_place(direction), in_place(flat), in_place(limits), origin, tie)
+
+
+def _cleaned(values: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Rounding error becomes exactly zero, so that a large value in its column cannot magnify it."""
+    return np.where(abs(values) > noise, values, 0)
+
+
+def _uncentred(functions: np.ndarray, noise: np.ndarray, uncentre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A row for each coefficient, from those of the centred columns; and the rounding error in each."""
+    real = np.linalg.norm(functions, axis=1) > 100 * noise
+    functions, noise = uncentre[:, real] @ functions[real], abs(uncentre[:, real]) @ noise[real]
+    return functions * (np.linalg.norm(functions, axis=1) > 100 * noise)[:, None], noise
+
+
+def _limits(cone: np.ndarray, functions: np.ndarray, inside: np.ndarray, tie: float) -> np.ndarray:
+    """What each linear function tends to. Its sign is fixed if it is a non-negative combination of the cone's rows."""
+    functions, lengths = _unit_rows(functions)
+    limits = np.zeros(len(functions))
+    for index in np.flatnonzero(lengths):
+        sign = np.copysign(1, functions[index] @ inside)
+        limits[index] = sign * np.inf if _in_cone(cone, sign * functions[index], tie) else np.nan
+    return limits
+
+
+def _levelled(cone: np.ndarray, direction: np.ndarray, slopes: np.ndarray, tie: float) -> np.ndarray:
+    """A direction that leaves these slopes at zero, if the cone has one: a needless tilt misleads on new rows."""
+    if not len(slopes):
+        return direction
+    level = _null_space(_unit_rows(slopes)[0], tie)
+    plainer = _deepest_direction(cone @ level, tie)
+    return direction if plainer is None else level @ plainer
 
 
 def _margin_matrix(
@@ -111,8 +151,8 @@ def _whiten(margins: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, fl
     typical = np.exp2(np.frexp(margins)[1].sum(0) // np.maximum((margins != 0).sum(0), 1))
     margins = _unit_rows(margins / typical)[0]
     _, values, vectors = np.linalg.svd(_triangle(margins), full_matrices=len(margins) < margins.shape[1])
-    rank = (values > 1e-14 * values[0]).sum()
-    whitener, tie = vectors[:rank].T / values[:rank], max(_TIE, 1e-14 * values[0] / values[rank - 1])
+    rank = (values > _ROUNDING * values[0]).sum()
+    whitener, tie = vectors[:rank].T / values[:rank], max(_TIE, _ROUNDING * values[0] / values[rank - 1])
     unseen = vectors[rank:] * (abs(vectors[rank:]) > tie) / typical
     return _unit_rows(margins @ whitener)[0], whitener / typical[:, None], unseen, tie
 
@@ -125,12 +165,47 @@ def _null_space(matrix: np.ndarray, tie: float) -> np.ndarray:
     return vectors[(values > tie * max(values[0], 1)).sum() :].T
 
 
+def _non_negative_fit(matrix: np.ndarray, target: np.ndarray, tie: float) -> np.ndarray:
+    """Least squares with non-negative multipliers, by Lawson and Hanson's method, for columns of about unit length."""
+
+    def gains(multipliers: np.ndarray) -> np.ndarray:
+        """How fast each multiplier reduces the residual, in units of what rounding could account for."""
+        residual = target - matrix @ multipliers
+        return residual @ matrix / (tie / 2 * np.linalg.norm(residual) + _ROUNDING * np.linalg.norm(target) + 1e-300)
+
+    most_steps = 100 * len(matrix) + 1000
+    multipliers = nnls(matrix, target, maxiter=most_steps)[0]
+    slopes = gains(multipliers)
+    if np.where(multipliers > 0, abs(slopes), slopes).max() <= 1:
+        return multipliers
+
+    # SciPy's routine is fast, but among tied rows it may take rounding error for a gain, and then returns nonsense.
+    multipliers = np.zeros(len(slopes))
+    for _ in range(most_steps):
+        slopes = np.where(multipliers > 0, 0, gains(multipliers))
+        entering = slopes.argmax()
+        if slopes[entering] <= 1:
+            break
+        active = np.append(np.flatnonzero(multipliers), entering)
+        wanted = np.linalg.lstsq(matrix[:, active], target)[0]
+        if wanted[-1] <= 0:
+            break
+        while (wanted < 0).any():  # go as far as the first multiplier to reach zero, and drop that
+            held = multipliers[active]
+            shares = np.divide(held, held - wanted, out=np.full(len(held), np.inf), where=wanted < 0)
+            multipliers[active] = np.where(shares > shares.min(), held + shares.min() * (wanted - held), 0)
+            active = active[multipliers[active] > 0]
+            wanted = np.linalg.lstsq(matrix[:, active], target)[0]
+        multipliers[active] = wanted
+    return multipliers
+
+
 def _nearest_in_span(rows: np.ndarray, target: np.ndarray, tie: float) -> np.ndarray:
     """The non-negative combination of the rows that is nearest the target."""
     # A slight cost on the multipliers stops huge ones from exploiting rounding error.
     matrix = np.empty((rows.shape[1] + 1, len(rows)))
     matrix[:-1], matrix[-1] = rows.T, tie / 10
-    return nnls(matrix, np.append(target, 0), maxiter=100 * len(matrix) + 1000)[0] @ rows
+    return _non_negative_fit(matrix, np.append(target, 0), tie) @ rows
 
 
 def _separated(rows: np.ndarray, tie: float) -> np.ndarray:
@@ -150,14 +225,14 @@ def _separated(rows: np.ndarray, tie: float) -> np.ndarray:
     return separated
 
 
-def _deepest_direction(cone: np.ndarray) -> np.ndarray | None:
+def _deepest_direction(cone: np.ndarray, tie: float) -> np.ndarray | None:
     """The shortest direction that raises every margin by at least 1 (Lawson and Hanson's least-distance problem)."""
     if not cone.size:
         return None
     matrix = np.vstack([cone.T, np.ones(len(cone))])
-    active = nnls(matrix, np.eye(len(matrix))[-1], maxiter=100 * len(matrix) + 1000)[0] > 0
+    active = _non_negative_fit(matrix, np.eye(len(matrix))[-1], tie) > 0
     direction = np.linalg.lstsq(cone[active], np.ones(active.sum()))[0]
-    return direction if (cone @ direction).min() > 0 else None
+    return direction if (cone @ direction).min() > tie * np.linalg.norm(direction) else None
 
 
 def _in_cone(rows: np.ndarray, vector: np.ndarray, tie: float) -> bool:
