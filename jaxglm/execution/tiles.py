@@ -15,7 +15,7 @@ from jaxglm.execution.columns import Columns, TiledColumns, aligned_empty
 from jaxglm.execution.problem import Outcome, Problem, Table, constant, shares
 from jaxglm.execution.threads import for_each, in_parallel, spans, worker_count
 from jaxglm.model import Controls
-from jaxglm.pytrees import Pytree, static
+from jaxglm.pytrees import Pytree, cast_floats, static
 from jaxglm.rows import Rows, RowSource, State, Summary, Totals, block_size, total_by_blocks
 from jaxglm.solvers.procedure import estimate, optimise
 
@@ -24,7 +24,7 @@ _RUN = 16
 _START_ROWS = 4096
 _SHARE = 5
 """How many tiles a thread takes at a time."""
-Tile = tuple[Rows, np.int32]
+Tile = tuple[Rows, int]
 """Rows with a leading axis of blocks, and how many of the blocks are filled."""
 
 
@@ -37,7 +37,8 @@ def _tile_total(summary: Summary, exact: bool, tile: Tile, basis: Array | None, 
         return summary(rows, *args)
 
     totals = total_by_blocks(of_block, tile[1])
-    return _Packed(*(ravel_pytree(part)[0] for part in totals), *_layout(totals))
+    shapes = tuple(leaf.shape for leaf in jax.tree.leaves(totals))
+    return _Packed(ravel_pytree(totals.sums)[0], ravel_pytree(totals.maxima)[0], jax.tree.structure(totals), shapes)
 
 
 class _Packed(Pytree):
@@ -47,10 +48,6 @@ class _Packed(Pytree):
     maxima: Array
     structure: Any = static()
     shapes: tuple[tuple[int, ...], ...] = static()
-
-
-def _layout(totals: Totals) -> tuple[Any, tuple[tuple[int, ...], ...]]:
-    return jax.tree.structure(totals), tuple(leaf.shape for leaf in jax.tree.leaves(totals))
 
 
 class Tiles(RowSource):
@@ -99,7 +96,7 @@ def _tiles(table: Table, stored: np.ndarray, pieces: list[slice], careful: bool)
     total_weight, total_metric = table.weights.sum(), None if metric is None else metric.sum()
     constants: dict[Any, Array] = {}
 
-    def blocked(values: np.ndarray, total: float | None = None) -> Array:
+    def blocked(values: np.ndarray, total: float | None = None) -> Any:
         """Weights, given their total, are scaled and padded with zeros. Other values repeat the last row."""
         key = (values.shape, values.flat[0], total) if values.strides[0] == 0 else None
         if key in constants:
@@ -120,7 +117,7 @@ def _tiles(table: Table, stored: np.ndarray, pieces: list[slice], careful: bool)
             None if table.precision is None else blocked(table.precision[piece]),
             None if metric is None else blocked(metric[piece], total_metric),
         )
-        return rows, np.int32(-((piece.start - piece.stop) // block))
+        return rows, -((piece.start - piece.stop) // block)
 
     return list(map(tile, range(len(pieces))))
 
@@ -133,10 +130,9 @@ def _sample(table: Table, columns: TiledColumns, size: int, careful: bool) -> li
     """A run of rows from a random place in each of many equal stretches, so that no ordering misleads it."""
     per_block = columns.block // _RUN
     blocks = -(-size // columns.block)
-    runs = (np.arange(blocks * per_block) + np.random.default_rng(size).random(blocks * per_block)) / (
-        blocks * per_block
-    )
-    runs = (runs * (columns.rows // _RUN)).astype(int).reshape(blocks, per_block)
+    stretches = blocks * per_block
+    places = (np.arange(stretches) + np.random.default_rng(size).random(stretches)) / stretches
+    runs = (places * (columns.rows // _RUN)).astype(int).reshape(blocks, per_block)
     count = -(-blocks // (columns.tile_blocks * worker_count())) * worker_count()
     pieces = spans(blocks, -(-blocks // count))
     stored = aligned_empty((len(pieces), *columns.tiles.shape[1:]), columns.tiles.dtype)
@@ -159,8 +155,9 @@ def _start_rows(table: Table, dtype: np.dtype) -> Rows:
     extremes = [pick(values) for values in varying for pick in (np.argmin, np.argmax)]
     index[: len(extremes)] = extremes
     rows = _subset(table, index)
-    precision = None if rows.precision is None else rows.precision.astype(dtype)
-    return Rows(None, rows.y.astype(dtype), shares(rows.weights, dtype), rows.offset.T.astype(dtype), precision)
+    no_columns: Any = np.empty((0, _START_ROWS))
+    arrays: list[Any] = [rows.y, shares(rows.weights, dtype), rows.offset.T, rows.precision]
+    return cast_floats(Rows(Dense(no_columns), *arrays), dtype)
 
 
 def sample_sizes(rows: int, parameters: int) -> list[int]:

@@ -28,6 +28,7 @@ def _adjustment(rows: Rows, family: Likelihood, params: Array, root: Array) -> T
 
 @jax.jit
 def _adjusted(plain: Evaluation, factor: Factor, gradient: Array, hessian: Array, total_weight: Array) -> Evaluation:
+    assert plain.hessian is not None
     penalty = -factor.log_determinant / (2 * total_weight)
     return plain._replace(
         value=plain.value + penalty,

@@ -169,9 +169,19 @@ def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: 
     contraction = jnp.where(promised > 0, jnp.sqrt(decrement / (promised * state.fraction)), 0)
     forecast = jnp.where(first, jnp.inf, size(controls.tol) * jnp.minimum(contraction, 1 / state.fraction))
     here = Iterate(
-        state.trial, seen.value, gradient, hessian, factor, direction, decrement, seen.unit, seen.noise, seen.outside, forecast,
-        contraction,
-    )  # fmt: skip
+        params=state.trial,
+        value=seen.value,
+        gradient=gradient,
+        hessian=hessian,
+        factor=factor,
+        direction=direction,
+        decrement=decrement,
+        unit=seen.unit,
+        noise=seen.noise,
+        outside=seen.outside,
+        forecast=forecast,
+        contraction=contraction,
+    )
 
     # Go to the minimum of a parabola through what is known, and retreat faster from an absurdly long step.
     parabola = jnp.clip(jnp.where(finite, promised / (2 * (promised - gained)), 0), 0.1, 0.5)
