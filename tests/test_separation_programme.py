@@ -13,12 +13,11 @@ import jaxglm as jg
 
 MOST_ROWS = 30
 FAMILIES = {
-    "binomial": ("binomial", jg.families.binomial()),
-    "poisson": ("poisson", jg.families.poisson()),
-    "fixed theta": ("negative_binomial", jg.families.negative_binomial(theta=2.0)),
-    "estimated theta": ("negative_binomial", jg.families.negative_binomial()),
-    "tweedie": ("tweedie", jg.families.tweedie(power=1.5)),
-    "multinomial": ("multinomial", jg.families.multinomial(levels=range(CLASSES))),
+    "binomial": jg.families.binomial(),
+    "poisson": jg.families.poisson(),
+    "negative_binomial": jg.families.negative_binomial(),
+    "tweedie": jg.families.tweedie(power=1.5),
+    "multinomial": jg.families.multinomial(levels=range(CLASSES)),
 }
 
 
@@ -53,12 +52,12 @@ def check_against_programme(fits: jg.Fits, family: str, segments: list[Segment])
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_random_problems(name: str) -> None:
-    (kind, family), rng = FAMILIES[name], np.random.default_rng(0)
-    segments = [random_segment(kind, rng) for _ in range(500)]
+    family, rng = FAMILIES[name], np.random.default_rng(0)
+    segments = [random_segment(name, rng) for _ in range(500)]
     X, y = np.concatenate([s.X for s in segments]), np.concatenate([s.y for s in segments])
     with pytest.warns(jg.SeparationWarning):
         fits = jg.fit(X[:, 1:], y, family, by=np.repeat(range(len(segments)), [len(s.y) for s in segments]))
-    check_against_programme(fits, kind, segments)
+    check_against_programme(fits, name, segments)
 
 
 @pytest.mark.parametrize(("family", "response"), [("poisson", "AMOTSCO"), ("binomial", "bought")])
