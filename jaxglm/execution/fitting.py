@@ -58,6 +58,7 @@ def _run(problem: Problem, groups: np.ndarray, controls: Controls, outcome: Outc
     tall = is_tall(problem.sizes[groups], problem.table.columns.width) & (controls.solver == "newton")
     for group in groups[tall]:
         fit_tall(problem, group, controls, outcome)
+        problem.advance(1)
     groups = groups[~tall]
     if len(groups):
         fit_lanes(problem, groups, controls, outcome)
@@ -68,8 +69,7 @@ def _attempt(problem: Problem, groups: np.ndarray, controls: Controls, outcome: 
     if problem.model.layout.has_intercepts and controls.solver == "newton":
         _run(problem, groups, controls.replace(careful=False), outcome)
         status = outcome.estimates.status[groups]
-        settled = (status == Status.CONVERGED) & _accurate(problem, outcome)[groups]
-        groups = groups[~settled & (status != Status.SEPARATION)]
+        groups = groups[~is_settled(problem, outcome)[groups] & (status != Status.SEPARATION)]
     _run(problem, groups, controls, outcome)
 
 
@@ -114,7 +114,8 @@ def _working_weights(family: Likelihood, y: Array, eta: Array, extra: Array) -> 
 def _reweight(problem: Problem, controls: Controls, outcome: Outcome) -> None:
     """Where rows differ hugely in information, orthonormalise under the working weights and go on from there."""
     estimates, model = outcome.estimates, problem.model
-    hopeful = [Status.CONVERGED, *([Status.SINGULAR, Status.STALLED, Status.MAX_STEPS] * model.family.has_optimum)]
+    retries = model.family.has_optimum and controls.solver == "newton"
+    hopeful = [Status.CONVERGED, *([Status.SINGULAR, Status.STALLED, Status.MAX_STEPS] * retries)]
     for _ in range(3):
         pending = np.flatnonzero(~_accurate(problem, outcome) & np.isin(estimates.status, hopeful))
         for groups in _manageable(problem, pending):
@@ -140,3 +141,22 @@ def _reweight(problem: Problem, controls: Controls, outcome: Outcome) -> None:
                 null=None, norms=None, steps=better.estimates.steps + estimates.steps[groups]
             )
             outcome.store(groups[same_rank], type(retained)(*(None if a is None else a[same_rank] for a in retained)))
+
+
+def fit_plainly(problem: Problem, controls: Controls) -> Outcome:
+    """Fit each group of a problem that cannot be separated."""
+    outcome = Outcome.empty(problem)
+    _attempt(problem, np.flatnonzero(problem.sizes), controls.replace(separation_tol=problem.dtype.type(-1)), outcome)
+    return outcome
+
+
+def evaluate_groups(problem: Problem, controls: Controls) -> Outcome:
+    """Each group's score and information at the start that the hints give."""
+    outcome = Outcome.empty(problem)
+    _run(problem, np.flatnonzero(problem.sizes), controls.replace(solver="newton", max_steps=np.int32(0)), outcome)
+    return outcome
+
+
+def is_settled(problem: Problem, outcome: Outcome) -> np.ndarray:
+    """Which fits converged, with a Hessian whose inverse can be trusted."""
+    return (outcome.estimates.status == Status.CONVERGED) & _accurate(problem, outcome)

@@ -46,6 +46,10 @@ class Estimate(NamedTuple):
     effective_df: Array
     pearson: Array | None
     """Pearson's statistic, where the dispersion is estimated."""
+    scoring_step: Array
+    """The inverse information times the score, at the last point evaluated."""
+    decrement: Array
+    """That step times the score: Rao's statistic."""
     null: Array | None
     norms: Array | None
 
@@ -127,7 +131,8 @@ def optimise(source: RowSource, model: Model, controls: Controls, hints: Hints) 
     """Find the optimum. A careful fit leaves the source in the coordinates of its basis."""
     ridge, basis = ridge_curvature(source, model), None
     if controls.careful:
-        basis = find_basis(source, model.layout, split(model.family, _free(model, hints, None))[0].any(0), ridge)
+        restraint = split(model.family, diagonal(hints.pin))[0].mean(0) if model.anchored else ridge
+        basis = find_basis(source, model.layout, split(model.family, _free(model, hints, None))[0].any(0), restraint)
         source.rebase(basis.matrix, basis.cancellation)
     free = _free(model, hints, None if basis is None else basis.kept)
     parts = (
@@ -146,7 +151,7 @@ def optimise(source: RowSource, model: Model, controls: Controls, hints: Hints) 
         params, steps, status = descend(objective, start, controls)
         newton = newton._replace(controls=controls.replace(max_steps=steps + 100))
         state = newton.run(newton.init(params)._replace(steps=steps, status=status))
-    elif source.samples:
+    elif source.samples and controls.max_steps:
         state, curvature = run_sampled(newton, start)
     else:
         state = newton.run(newton.init(start))
@@ -184,7 +189,7 @@ def estimate(optimum: Optimum, hints: Hints) -> Estimate:
 def _weighted(report: Estimate, total_weight: Array) -> Estimate:
     """From weights that sum to 1 to the caller's own."""
     pearson = None if report.pearson is None else report.pearson * total_weight
-    return report._replace(cov=report.cov / total_weight, pearson=pearson)
+    return report._replace(cov=report.cov / total_weight, pearson=pearson, decrement=report.decrement * total_weight)
 
 
 @jax.jit
@@ -193,6 +198,7 @@ def _report(
 ) -> Estimate:
     matrix = None if basis is None else basis.matrix
     root = from_basis(family, matrix, factor.root)
+    standard_score = dot(factor.root, state.best.gradient)
     shrinkage = 0 if quadratic is None else diagonal(dot(dot(factor.root, quadratic), factor.root.T)).sum()
     return Estimate(
         params=from_basis(family, matrix, state.trial),
@@ -204,6 +210,8 @@ def _report(
         conditioning=jnp.minimum(factor.conditioning, state.best.factor.conditioning),
         effective_df=split(family, free)[0].sum(dtype=root.dtype) - shrinkage,
         pearson=None,
+        scoring_step=-dot(standard_score, root),
+        decrement=jnp.where(factor.definite, dot(standard_score, standard_score), jnp.nan),
         null=None if basis is None else basis.null,
         norms=None if basis is None else basis.norms,
     )
