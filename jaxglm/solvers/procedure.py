@@ -131,7 +131,8 @@ def optimise(source: RowSource, model: Model, controls: Controls, hints: Hints) 
     """Find the optimum. A careful fit leaves the source in the coordinates of its basis."""
     ridge, basis = ridge_curvature(source, model), None
     if controls.careful:
-        restraint = split(model.family, diagonal(hints.pin))[0].mean(0) if model.anchored else ridge
+        pin = hints.pin if model.anchored else None
+        restraint = ridge if pin is None else split(model.family, diagonal(pin))[0].mean(0)
         basis = find_basis(source, model.layout, split(model.family, _free(model, hints, None))[0].any(0), restraint)
         source.rebase(basis.matrix, basis.cancellation)
     free = _free(model, hints, None if basis is None else basis.kept)
