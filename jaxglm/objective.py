@@ -17,7 +17,7 @@ from jax import Array
 
 from jaxglm.designs import Design
 from jaxglm.families.likelihood import Likelihood
-from jaxglm.linalg import diagonal, dot, epsilon, stored, triangle_positions
+from jaxglm.linalg import diagonal, dot, epsilon, triangle_positions
 from jaxglm.rows import Rows, RowSource, Totals
 
 Loss = Callable[[Array, Array], Array]
@@ -44,7 +44,7 @@ class Evaluation(NamedTuple):
     gradient: Array
     hessian: Array | None
     move: Array
-    """The step's largest change in each predictor and each extra."""
+    """The step's largest change in each predictor and each extra. Without a Hessian, a `unit` stands in for it."""
     unit: Array
     """The size of a typical residual on the scale of each of those."""
     noise: Array
@@ -140,22 +140,24 @@ def _summarise(rows: Rows, family: Likelihood, params: Array, step: Array, kind:
         if kind is Curvature.EXPECTED
         else functools.partial(total_loss, rows, family)
     )
-    curvature = stored(row_curvature(curved, eta, extra))
+    curvature = row_curvature(curved, eta, extra)
     sums = {
         "value": (losses.sum(), abs(losses).sum()),
         "gradient": jnp.concatenate([rows.design.rmatvec(score).ravel(), extra_score.sum(-1)]),
         "hessian": None if kind is Curvature.NONE else _hessian(rows.design, curvature, curved, eta, extra),
     }
-    move, reach = rows.design.matvec(split(family, step)[0]), abs(eta) + abs(rows.offset)
-    if family.link.unitless:  # far out, only a relative change can be resolved
-        move = move / (1 + reach.max(0) / _FAR)
-    else:
+    reach, maxima = abs(eta) + abs(rows.offset), {}
+    if not family.link.unitless:
         own = abs(jnp.stack([curvature[k, k] for k in range(len(eta))]))
-        sums["scales"] = jnp.stack([own, abs(score), own * reach]).sum(-1)
-    maxima = {"move": abs(move).max(-1)}
-    if family.separable:
-        margins, one_sided = family.margins(rows.y, move, eta)
-        maxima["resistance"] = jnp.where(one_sided, -margins, abs(margins)).max()
+        sums["scales"] = [values.sum(-1) for values in (own, abs(score), own * reach)]
+    if kind is not Curvature.NONE:  # only a pass with a Hessian can end a fit, so only it measures the step
+        move = rows.design.matvec(split(family, step)[0])
+        if family.link.unitless:  # far out, only a relative change can be resolved
+            move = move / (1 + reach.max(0) / _FAR)
+        maxima["move"] = abs(move).max(-1)
+        if family.separable:
+            margins, one_sided = family.margins(rows.y, move, eta)
+            maxima["resistance"] = jnp.where(one_sided, -margins, abs(margins)).max()
     if family.edge is not None:
         maxima["highest"] = eta.max(-1)
     lower, upper = family.eta_range
@@ -178,19 +180,21 @@ def _assemble(totals: Totals, family: Likelihood, quadratic: Array | None, param
 
     rounding = _ROUNDINGS * epsilon(value)
     if family.link.unitless:
-        unit, reach = jnp.ones_like(maxima["move"]), jnp.full_like(maxima["move"], _FAR)
+        unit, reach = jnp.ones(family.width, value.dtype), jnp.full(family.width, _FAR, value.dtype)
     else:
-        unit, reach = jnp.where(sums["scales"][0] > 0, sums["scales"][1:] / sums["scales"][0], 0)
+        curvature, *scales = sums["scales"]
+        unit, reach = (jnp.where(curvature > 0, scale / curvature, 0) for scale in scales)
     extra_size = jnp.maximum(abs(split(family, params)[1]), 1)
     extra_curvature = 0 * extra_size if hessian is None else abs(split(family, diagonal(hessian))[1])
     noise = rounding * jnp.concatenate([reach, extra_size])
-    moved = maxima["move"].max()
+    move = maxima.get("move", unit)
+    moved = move.max()
     return Evaluation(
         value=value,
         value_noise=rounding * magnitude,
         gradient=gradient,
         hessian=hessian,
-        move=jnp.concatenate([maxima["move"], abs(split(family, step)[1])]),
+        move=jnp.concatenate([move, abs(split(family, step)[1])]),
         unit=jnp.concatenate([unit, jnp.minimum(jax.lax.rsqrt(extra_curvature), extra_size)]),
         noise=noise,
         resistance=jnp.where(moved > 0, jnp.maximum(maxima.get("resistance", jnp.inf), 0) / moved, jnp.inf),

@@ -61,7 +61,7 @@ def block_size(columns: int) -> int:
     """How many rows to sum at a time: few enough to stay in a CPU's cache, and all there are on an accelerator."""
     if jax.default_backend() != "cpu":
         return 1 << 20
-    return 2048 if columns <= 12 else 1024 if columns <= 28 else 512
+    return 2048 if columns <= 12 else 1024 if columns <= 28 else 256 if columns <= 96 else 512
 
 
 def no_totals(shapes: Totals) -> Totals:

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxglm.designs.design import Design
-from jaxglm.linalg import dot
+from jaxglm.linalg import dot, stored
 from jaxglm.pytrees import Leaf
 
 
@@ -22,7 +22,7 @@ class Dense(Design):
         return dot(self.columns, values[0])[None] if len(values) == 1 else dot(values, self.columns.T)
 
     def gram(self, weights: Array) -> Array:
-        size, rows = self.columns.shape
+        (size, rows), weights = self.columns.shape, stored(weights)
 
         def panel(first: int, stop: int) -> Array:
             weighted = (weights[:, None] * self.columns[first:stop]).reshape(-1, rows)
@@ -32,10 +32,12 @@ class Dense(Design):
         panels = min(size // 24, 2 + size // 100, 8)
         if panels < 2:
             return panel(0, size)
-        cuts = [*range(0, size, size // panels // 12 * 12)][:panels]
-        parts = (panel(first, stop) for first, stop in zip(cuts, [*cuts[1:], size], strict=True))
-        lower = jnp.concatenate([jnp.pad(part, ((0, 0), (0, 0), (0, size - part.shape[2]))) for part in parts], 1)
-        return jnp.where(jnp.tri(size, dtype=bool), lower, lower.mT)
+        cuts = [0, *(size - size // panels // 12 * 12 * later for later in range(panels - 1, 0, -1))]
+        gram = panel(0, cuts[1])
+        for first, stop in zip(cuts[1:], [*cuts[2:], size], strict=True):
+            lower = panel(first, stop)
+            gram = jnp.concatenate([jnp.concatenate([gram, lower[..., :first].mT], 2), lower], 1)
+        return gram
 
     def squares(self, weights: Array, centres: Array) -> Array:
         return dot((self.columns - centres[:, None]) ** 2, weights)

@@ -5,6 +5,7 @@ that standard errors need is taken once, at the end. Only that pass can declare 
 """
 
 import dataclasses
+import math
 
 import numpy as np
 from jax import Array
@@ -21,22 +22,23 @@ def run_sampled(newton: Newton, start: Array) -> tuple[NewtonState, Curvature]:
     """The final state, and the kind of Hessian in it."""
     warm = _warm_start(newton, start)
     if warm is not None:
-        state, kind = _close_in(newton, warm, Curvature.NONE)
+        state, kind = _close_in(newton, warm[0], Curvature.NONE, warm[1])
         if int(state.status) in (Status.CONVERGED, Status.SEPARATION, Status.MAX_STEPS):
             return state, kind
-    return _close_in(newton, newton.init(start), Curvature.OBSERVED)
+    return _close_in(newton, newton.init(start), Curvature.OBSERVED, math.inf)
 
 
-def _warm_start(newton: Newton, start: Array) -> NewtonState | None:
-    """A state at the optimum of the largest sample, holding its Hessian. None if no sample has an optimum."""
+def _warm_start(newton: Newton, start: Array) -> tuple[NewtonState, float] | None:
+    """A state at the optimum of the largest sample, with its Hessian, and a gauge. None if no sample has an optimum."""
     number = np.dtype(start.dtype).type
     controls = newton.controls.replace(max_steps=np.int32(25), separation_tol=number(1e-2))
-    warm = None
+    warm, gauge = None, math.inf
     for sample in newton.objective.source.samples:
         on_sample = newton._replace(objective=dataclasses.replace(newton.objective, source=sample), controls=controls)
         state = on_sample.step(on_sample.init(start if warm is None else warm.trial))
         while int(state.status) == RUNNING and not _is_close(state, warm, float(controls.tol)):
             state = on_sample.step(state)
+        gauge = _gauge(state) if int(state.steps) else gauge
         inside = np.array_equal(state.moving, newton.objective.free)  # a sample may reach an edge that all rows do not
         warm = (
             state
@@ -46,7 +48,12 @@ def _warm_start(newton: Newton, start: Array) -> NewtonState | None:
     if warm is None:
         return None
     fresh = newton.init(warm.trial)
-    return fresh._replace(best=fresh.best._replace(hessian=warm.best.hessian))
+    return fresh._replace(best=fresh.best._replace(hessian=warm.best.hessian)), gauge
+
+
+def _gauge(state: NewtonState) -> float:
+    """The ratio of a step's `forecast` to the root of its decrement, for passes that do not measure steps."""
+    return float(state.best.forecast) / math.sqrt(max(float(state.best.decrement), 1e-300))
 
 
 def _is_close(state: NewtonState, earlier: NewtonState | None, tol: float) -> bool:
@@ -62,7 +69,7 @@ def _decrement_of_unit_move(state: NewtonState) -> float:
     return float(np.asarray(state.best.unit)[0] ** 2 * np.asarray(state.best.hessian)[0, 0])
 
 
-def _close_in(newton: Newton, state: NewtonState, kind: Curvature) -> tuple[NewtonState, Curvature]:
+def _close_in(newton: Newton, state: NewtonState, kind: Curvature, gauge: float) -> tuple[NewtonState, Curvature]:
     tol, information = float(newton.controls.tol), newton.objective.information
     cheap = len(state.trial) <= _FEW_PARAMETERS or not newton.objective.exact_hessian
     while True:
@@ -70,13 +77,15 @@ def _close_in(newton: Newton, state: NewtonState, kind: Curvature) -> tuple[Newt
         state = newton.step(state, kind)
         if int(state.status) != RUNNING:
             return state, kind
-        forecast, contraction = float(state.best.forecast), float(state.best.contraction)
+        gauge = gauge if kind is Curvature.NONE else _gauge(state)
+        forecast, contraction = gauge * math.sqrt(max(float(state.best.decrement), 1e-300)), float(state.best.contraction)
         if int(state.backtracks) or not state.best.factor.definite:
             kind = Curvature.OBSERVED
         elif kind is Curvature.NONE:
-            arrived = int(state.steps) and forecast * contraction <= 0.7
+            # A wasted Hessian costs several gradients, so the prediction gets a margin.
+            arrived = int(state.steps) and forecast * contraction <= 0.25
             kind = information if arrived else Curvature.NONE if contraction < 0.5 else Curvature.OBSERVED
-        elif forecast * forecast * tol <= 1 and kind is Curvature.OBSERVED:
+        elif forecast * forecast * tol <= 1 and (kind is Curvature.OBSERVED or forecast * contraction <= 0.25):
             kind = information
         else:
             kind = Curvature.NONE if forecast * tol < 0.3 and kind is Curvature.OBSERVED else Curvature.OBSERVED
