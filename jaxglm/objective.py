@@ -21,6 +21,8 @@ from jaxglm.linalg import diagonal, dot, epsilon, triangle_positions
 from jaxglm.rows import Rows, RowSource, Totals
 
 Loss = Callable[[Array, Array], Array]
+SlopeChanges = Callable[[Array, Array], tuple[Array, Array]]
+"""From moves in eta and the extras to the changes in the gradient in each."""
 _ROUNDINGS = 64
 """How many rounding errors a long chain of operations is allowed."""
 _FAR = 30.0
@@ -93,20 +95,20 @@ def expected_loss(rows: Rows, family: Likelihood, eta: Array, extra: Array) -> L
     )
 
 
-def row_curvature(loss: Loss, eta: Array, extra: Array) -> Array:
-    """Each row's second derivatives in its predictors, shape (width, width, n).
-
-    Rows do not interact, so one direction that moves a predictor in every row serves them all.
-    """
-
-    def along(direction: Array) -> Array:
-        return jax.jvp(lambda at: jax.grad(loss)(at, extra), (eta,), (jnp.broadcast_to(direction, eta.shape),))[1]
-
+def _along_predictors(slope_change: Callable[[Array], Array], eta: Array) -> Array:
+    """Rows do not interact, so one direction that moves a predictor in every row serves them all."""
+    if len(eta) == 1:
+        return slope_change(jnp.ones_like(eta))[None]
     directions = jnp.eye(len(eta), dtype=eta.dtype)[..., None]
-    return along(jnp.ones_like(eta))[None] if len(eta) == 1 else jax.vmap(along)(directions)
+    return jax.vmap(lambda direction: slope_change(jnp.broadcast_to(direction, eta.shape)))(directions)
 
 
-def _hessian(design: Design, curvature: Array, loss: Loss, eta: Array, extra: Array) -> Array:
+def row_curvature(loss: Loss, eta: Array, extra: Array) -> Array:
+    """Each row's second derivatives in its predictors, shape (width, width, n)."""
+    return _along_predictors(lambda move: jax.jvp(lambda at: jax.grad(loss)(at, extra), (eta,), (move,))[1], eta)
+
+
+def _hessian(design: Design, curvature: Array, slope_changes: SlopeChanges, eta: Array, extra: Array) -> Array:
     width = len(eta)
     if width == 1:
         hessian = design.gram(curvature[0])[0]
@@ -117,34 +119,33 @@ def _hessian(design: Design, curvature: Array, loss: Loss, eta: Array, extra: Ar
         return hessian
 
     def along(direction: Array) -> tuple[Array, Array]:
-        moved = jnp.broadcast_to(direction[:, None], extra.shape)
-        in_eta, in_extra = jax.jvp(lambda at: jax.grad(loss, (0, 1))(eta, at), (extra,), (moved,))[1]
-        return design.rmatvec(in_eta).ravel(), in_extra.sum(-1)
+        in_eta, in_extra = slope_changes(jnp.zeros_like(eta), direction[:, None])
+        return design.rmatvec(in_eta).ravel(), in_extra[:, 0]
 
     directions = jnp.eye(len(extra), dtype=eta.dtype)
     if len(extra) > 3:
         cross, corner = jax.vmap(along)(directions)
-    else:  # separate directions let XLA drop the terms that each leaves at zero
+    else:  # a few directions fuse better with the work around them when written out
         cross, corner = (jnp.stack(part) for part in zip(*map(along, directions), strict=True))
     return jnp.block([[hessian, cross.T], [cross, corner]])
 
 
 def _summarise(rows: Rows, family: Likelihood, params: Array, step: Array, kind: Curvature) -> Totals:
-    eta, extra = predictors(rows, family, params), split(family, params)[1]
-    extra = extra[:, None]
+    eta, extra = predictors(rows, family, params), split(family, params)[1][:, None]
 
-    losses, pull_back = jax.vjp(lambda *at: row_losses(rows, family, *at), eta, extra)
-    score, extra_score = pull_back(jnp.ones_like(losses))
-    curved = (
-        expected_loss(rows, family, eta, extra)
-        if kind is Curvature.EXPECTED
-        else functools.partial(total_loss, rows, family)
-    )
-    curvature = row_curvature(curved, eta, extra)
+    def slopes(*at: Array) -> tuple[tuple[Array, Array], Array]:
+        losses, pull_back = jax.vjp(functools.partial(row_losses, rows, family), *at)
+        return pull_back(jnp.ones_like(losses)), losses
+
+    # One linearisation serves every derivative, so the likelihood's costly functions are evaluated once.
+    (score, extra_score), slope_changes, losses = jax.linearize(slopes, eta, extra, has_aux=True)
+    if kind is Curvature.EXPECTED:
+        slope_changes = jax.linearize(jax.grad(expected_loss(rows, family, eta, extra), (0, 1)), eta, extra)[1]
+    curvature = _along_predictors(lambda move: slope_changes(move, jnp.zeros_like(extra))[0], eta)
     sums = {
         "value": (losses.sum(), abs(losses).sum()),
-        "gradient": jnp.concatenate([rows.design.rmatvec(score).ravel(), extra_score.sum(-1)]),
-        "hessian": None if kind is Curvature.NONE else _hessian(rows.design, curvature, curved, eta, extra),
+        "gradient": jnp.concatenate([rows.design.rmatvec(score).ravel(), extra_score[:, 0]]),
+        "hessian": None if kind is Curvature.NONE else _hessian(rows.design, curvature, slope_changes, eta, extra),
     }
     reach, maxima = abs(eta) + abs(rows.offset), {}
     if not family.link.unitless:
