@@ -35,7 +35,7 @@ def fit_shared(problem: Problem, lanes_of: Callable[[np.ndarray], Lanes], contro
     (count, parameters), rows, width = problem.hints.free.shape, len(table.y), table.columns.width
     block = block_size(width)
     length = round_up(max(rows, 16), 8) if rows <= 4 * block else round_up(-(-rows // block), 8) * block
-    cells = (1 << 16 if on_cpu() else 1 << 25) // (model.family.row_cost * model.family.width**2)
+    cells = (1 << 17 if on_cpu() else 1 << 25) // (model.family.row_cost * model.family.width**2)
     lanes = min(round_up(max(cells / (min(length, 4 * block) + parameters**2 // 2), 4)), round_up(count))
 
     def padded(values: np.ndarray, weigh: bool = False) -> np.ndarray:

@@ -180,7 +180,7 @@ def fit_tall(problem: Problem, group: int, controls: Controls, outcome: Outcome)
     hints, block, start_rows = problem.hints_of(group), block_size(columns.width), _start_rows(table, problem.dtype)
     samples = [
         Tiles(_sample(table, columns, size, controls.careful), start_rows, block, [])
-        for size in sample_sizes(columns.rows, len(hints.free))
+        for size in ([] if problem.model.family.is_quadratic else sample_sizes(columns.rows, len(hints.free)))
     ]
     source = Tiles(_tiles(table, columns.tiles, columns.spans, controls.careful), start_rows, block, samples)
     found = estimate(optimise(source, problem.model, controls, hints), hints)

@@ -20,6 +20,7 @@ class Beta(Likelihood):
     link: Quantile
     precision: Array | None = None
     name = "beta"
+    row_cost = 4
     support = "strictly between 0 and 1"
     mean_range = (0.0, 1.0)
     has_deviance = False

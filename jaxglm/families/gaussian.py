@@ -19,6 +19,10 @@ class Gaussian(Likelihood):
     def observed_information(self) -> bool:
         return self.link == LINKS["identity"]
 
+    @property
+    def is_quadratic(self) -> bool:  # type: ignore[override]
+        return self.observed_information
+
     def kernel(self, y: Array, at: Point) -> Array:
         return -((y - self.link.inverse(at.eta)) ** 2) / 2
 

@@ -105,6 +105,8 @@ class Likelihood(Family, Pytree):
     """Roughly how many times the usual memory a row's likelihood takes."""
     needs_precision: ClassVar[bool] = False
     """Whether prior weights do more than multiply the kernel."""
+    is_quadratic: ClassVar[bool] = False
+    """Whether one Newton step reaches the optimum from anywhere."""
     scale_name: ClassVar[str | None] = None
     """What `aux` calls the root of the dispersion, if it reports that."""
     takes_zero: ClassVar[bool] = False

@@ -13,6 +13,7 @@ from jaxglm.families.special import LOG_TWO_PI, log
 
 class Lognormal(Positive):
     name = "lognormal"
+    is_quadratic = True
     scale_name = "sigma"
 
     def kernel(self, y: Array, at: Point) -> Array:

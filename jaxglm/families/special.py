@@ -24,12 +24,19 @@ def _elementwise(function: Callable[[Array], Array]) -> Callable[[Array], Array]
     return wrapped
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
     """Lowest order first."""
     value = jnp.full_like(x, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         value = value * x + coefficient
     return value
+
+
+@_polynomial.defjvp
+def _polynomial_jvp(coefficients: Sequence[float], primals: Primals, tangents: Primals) -> tuple[Array, Array]:
+    slope = [order * coefficient for order, coefficient in enumerate(coefficients)][1:] or [0.0]
+    return _polynomial(coefficients, *primals), _polynomial(slope, *primals) * tangents[0]
 
 
 @jax.jit

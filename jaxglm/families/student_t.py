@@ -14,6 +14,7 @@ from jaxglm.families.special import LOG_TWO_PI, log1p_over_x, stirling_error
 class StudentT(Likelihood):
     df: Array | None = None
     name = "student_t"
+    row_cost = 4
     has_deviance = False
 
     @property

@@ -20,6 +20,7 @@ class TwoPart(NonNegative):
     count: Likelihood
     has_deviance = False
     takes_zero = True
+    row_cost = 4
 
     @property
     def predictors(self) -> tuple[str, ...]:

@@ -128,6 +128,7 @@ class Geometry(Pytree):
     watch: EdgeWatch | None
     exact_hessian: bool = static()
     exact_tails: bool = static()
+    is_quadratic: bool = static()
 
 
 def _least_scale(geometry: Geometry, scale: Array, first_scale: Array) -> Array | float:
@@ -198,7 +199,11 @@ def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: 
         Status.INVALID_START: first & ~finite,
         Status.SEPARATION: (seen.resistance <= controls.separation_tol) & unpenalised,
         Status.SINGULAR: (accepted & doubtful) | (singular_steps >= _MAX_SINGULAR_STEPS),
-        Status.CONVERGED: accepted & short & (forecast <= 1) & factor.definite & (seen.hessian is not None),
+        Status.CONVERGED: accepted
+        & (short | geometry.is_quadratic)
+        & (forecast <= 1)
+        & factor.definite
+        & (seen.hessian is not None),
         Status.STALLED: backtracks >= _MAX_BACKTRACKS,
         Status.MAX_STEPS: steps >= controls.max_steps,
     }
@@ -240,7 +245,13 @@ class Newton(NamedTuple):
         """Evaluate the trial point and advance."""
         objective = self.objective
         seen = objective.evaluate(state.trial, state.step, kind)
-        geometry = Geometry(self.comparable, self.watch, objective.exact_hessian, objective.family.exact_tails)
+        geometry = Geometry(
+            self.comparable,
+            self.watch,
+            objective.exact_hessian,
+            objective.family.exact_tails,
+            objective.family.is_quadratic,
+        )
         return advance(state, seen, geometry, self.controls)
 
     def run(self, state: NewtonState) -> NewtonState:

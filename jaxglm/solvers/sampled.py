@@ -78,7 +78,10 @@ def _close_in(newton: Newton, state: NewtonState, kind: Curvature, gauge: float)
         if int(state.status) != RUNNING:
             return state, kind
         gauge = gauge if kind is Curvature.NONE else _gauge(state)
-        forecast, contraction = gauge * math.sqrt(max(float(state.best.decrement), 1e-300)), float(state.best.contraction)
+        forecast, contraction = (
+            gauge * math.sqrt(max(float(state.best.decrement), 1e-300)),
+            float(state.best.contraction),
+        )
         if int(state.backtracks) or not state.best.factor.definite:
             kind = Curvature.OBSERVED
         elif kind is Curvature.NONE:
