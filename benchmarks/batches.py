@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.workload import TOLERANCES, Call, Data, Peer, Workload, design, predictor, with_errors, with_intercept
+from benchmarks.workload import Call, Data, Peer, Workload, design, predictor, with_errors, with_intercept
 
 
 def group_data(count: int, typical: int, columns: int, ordered: bool, random: np.random.Generator) -> Data:
@@ -58,7 +58,7 @@ def polars_statistics(data: Data, _: None) -> Call:
 
 
 def groups(count: int, typical: int, columns: int, ordered: bool = False, frame: bool = False) -> Workload:
-    peers = {"polars-ds": Peer(polars_ds, TOLERANCES[1:-1]), "polars-statistics": Peer(polars_statistics)}
+    peers = {"polars-ds": Peer(polars_ds, (1e-5, 1e-7)), "polars-statistics": Peer(polars_statistics)}
     return Workload(partial(group_data, count, typical, columns, ordered), partial(our_groups, frame), peers, 1e-4)
 
 
@@ -109,8 +109,8 @@ def pydeseq2(data: Data, _: None) -> Call:
 
 def responses(family: str, count: int) -> Workload:
     peers = {"glmax under vmap": Peer(partial(glmax_under_vmap, family), (1e-1, 1e-3, 1e-6))}
-    if family != "poisson":
-        peers["PyDESeq2"] = Peer(pydeseq2)
+    if family != "poisson":  # no setting takes either peer to the maximum, so glmax gets its fastest
+        peers = {"glmax under vmap": peers["glmax under vmap"]._replace(settings=(1e-1,)), "PyDESeq2": Peer(pydeseq2)}
     accuracy = 1e-6 if family == "poisson" else 1e-3
     return Workload(partial(response_data, family, count), partial(our_responses, family), peers, accuracy)
 

@@ -1,5 +1,6 @@
 """Running one workload through jaxglm and its peers in turn, each in a fresh process."""
 
+import contextlib
 import multiprocessing
 import tempfile
 import time
@@ -15,7 +16,7 @@ from benchmarks import batches, families, tall
 from benchmarks.workload import Call
 
 WORKLOADS = tall.WORKLOADS | batches.WORKLOADS | families.WORKLOADS
-LONG_SECONDS = 8
+LONG_SECONDS = 4
 """A peer that takes this long, and compiles nothing, is timed once."""
 
 
@@ -35,7 +36,8 @@ def _memory(field: str) -> float:
 
 def _timed(call: Call) -> tuple[float, np.ndarray]:
     start = time.perf_counter()
-    answer = np.asarray(call())
+    with contextlib.redirect_stdout(None):
+        answer = np.asarray(call())
     return time.perf_counter() - start, answer
 
 
@@ -58,7 +60,7 @@ def _measure(name: str, contender: str, folder: Path, ours: np.ndarray | None) -
             break
     if seconds < LONG_SECONDS or contender.startswith(("jaxglm", "glmax")):
         times: list[float] = []
-        while not times or (sum(times) < 3 and len(times) < 20) or (len(times) < 3 and sum(times) < LONG_SECONDS):
+        while not times or (sum(times) < 2 and len(times) < 20) or (len(times) < 2 and sum(times) < 4):
             times.append(_timed(call)[0])
         seconds = min(times)
     return Timing(max(runs[0][0], runs[-1][0]), seconds, max(peak for _, peak in runs), answer, setting)

@@ -78,9 +78,8 @@ def workload(
     ordered: bool = False,
     frame: bool = False,
 ) -> Workload:
-    peers = {
-        f"scikit-learn {s}": Peer(partial(scikit_learn, family, s), TOLERANCES) for s in ("newton-cholesky", "lbfgs")
-    }
+    settings = {"newton-cholesky": TOLERANCES, "lbfgs": TOLERANCES[2:]}
+    peers = {f"scikit-learn {s}": Peer(partial(scikit_learn, family, s), settings[s]) for s in settings}
     peers |= {"glum": Peer(partial(glum, family), TOLERANCES), "glmax": Peer(partial(glmax, family), (1.0, 1e-3, 1e-6))}
     return Workload(
         partial(make_data, family, rows, columns, correlation, ordered), partial(ours, family, frame), peers

@@ -95,6 +95,13 @@ def expected_loss(rows: Rows, family: Likelihood, eta: Array, extra: Array) -> L
     )
 
 
+def information_loss(rows: Rows, family: Likelihood, eta: Array, extra: Array) -> Loss:
+    """The loss whose curvature at this point is the information that standard errors use."""
+    if family.observed_information:
+        return functools.partial(total_loss, rows, family)
+    return expected_loss(rows, family, eta, extra)
+
+
 def _along_predictors(slope_change: Callable[[Array], Array], eta: Array) -> Array:
     """Rows do not interact, so one direction that moves a predictor in every row serves them all."""
     if len(eta) == 1:

@@ -1,28 +1,10 @@
-import contextlib
-
 import jax
-import jax.monitoring
 import numpy as np
 import pandas as pd
 from batch_data import counts
+from family_cases import compilations
 
 import jaxglm as jg
-
-
-@contextlib.contextmanager
-def compilations():
-    """A list that gains an entry for each program that JAX lowers, in any thread."""
-    seen = []
-
-    def listen(event, duration, **details):
-        if event == "/jax/core/compile/jaxpr_to_mlir_module_duration":
-            seen.append(details.get("fun_name"))
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        yield seen
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def frame(rows, names="abc"):

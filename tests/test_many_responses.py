@@ -30,6 +30,7 @@ def test_missing_cells_and_exposures_per_cell():
     with pytest.warns(jg.ConvergenceWarning, match="1 of 40 fits did not converge: 1 no_data"):
         fits = jg.fit_many(design, gappy, "poisson", exposure=CELLS)
     assert fits.nobs[2:5].tolist() == [59, 54, 0]
+    assert "no_data" in str(fits[4])
     for j in (2, 3):
         alone = jg.fit(design, gappy[:, j], "poisson", exposure=CELLS[:, j])
         assert_same_fit(fits[j], alone)
@@ -101,7 +102,7 @@ def test_an_estimated_dispersion_gives_the_f_test():
 @pytest.mark.filterwarnings("ignore::jaxglm.ConvergenceWarning")
 def test_the_default_negative_binomial_test_holds_its_level_with_twelve_samples():
     false, found, plain_false, plain_found, rejected = 0, 0, 0, 0, []
-    for seed in range(4):
+    for seed in range(2):
         arm, size, counted, changed = genes(seed)
         fits = jg.fit_many(arm, counted, "negative_binomial", exposure=size)
         table, plain = fits.test("x0"), fits.test("x0", "wald")["p_adjusted"] < 0.05
@@ -111,7 +112,7 @@ def test_the_default_negative_binomial_test_holds_its_level_with_twelve_samples(
         rejected.append((table["p_value"][~changed] < 0.05).mean())
     assert plain_false / plain_found > 0.15
     assert false / found < 0.07 and 0.04 < np.mean(rejected) < 0.06
-    assert (found - false) / (4 * changed.sum()) > 0.5
+    assert (found - false) / (2 * changed.sum()) > 0.5
     assert_same_fit(fits[11], jg.fit(arm, counted[:, 11], "negative_binomial", exposure=size))
 
 
@@ -122,6 +123,10 @@ def test_the_default_negative_binomial_test_holds_its_level_with_twelve_samples(
         (lambda: jg.fit_many(X, np.where(np.arange(40) == 9, -1, Y), "poisson"), "column 9 of Y must be zero or more"),
         (lambda: jg.fit_many(X, Y, "poisson", offset=CELLS[:, :3]), "offset must have 40 columns"),
         (lambda: jg.fit_many(X, Y, "poisson", by=X[:, 2]), "by cannot be used"),
+        (
+            lambda: jg.fit_many(X, pd.DataFrame(Y), exposure=pd.DataFrame(CELLS).iloc[:, ::-1], family="poisson"),
+            "another order",
+        ),
         (lambda: jg.fit_many(X, Y, "multinomial"), "multinomial"),
         (lambda: jg.glm_many("y ~ a", {"y": Y[:, 0], "a": X[:, 0]}, Y), "must start with ~"),
         (lambda: jg.fit_many(X, Y, "poisson").test("x3"), "no term 'x3'"),

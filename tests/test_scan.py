@@ -74,3 +74,26 @@ def test_formula_form_takes_column_names():
 def test_bad_input_is_refused_by_name(candidates, options, words):
     with pytest.raises(ValueError, match=words):
         jg.scan(X, y, candidates, "binomial", **options)
+
+
+def test_a_candidate_with_gaps_is_tested_when_the_controls_separate():
+    eventless = (y == 0) & (np.arange(300) > 280)
+    with pytest.warns(jg.SeparationWarning, match="controls alone"):
+        table = jg.scan(np.column_stack([X, eventless]), y, CANDIDATES[:, [0, 7]], "binomial")
+    rest = jg.scan(X[~eventless], y[~eventless], CANDIDATES[~eventless][:, [0, 7]], "binomial")
+    np.testing.assert_allclose(table["statistic"], rest["statistic"], rtol=1e-6)
+
+
+def test_a_dot_leaves_the_candidates_out_of_the_controls():
+    frame = {"y": y, "a": X[:, 0], "b": X[:, 1], "first": CANDIDATES[:, 0]}
+    assert jg.glm_scan("y ~ .", frame, ["first"], "binomial")["statistic"][0] == pytest.approx(rao(CANDIDATES[:, 0]))
+
+
+def test_tests_of_an_estimated_tweedie_power_are_free_of_the_units():
+    random = np.random.default_rng(2)
+    amounts = 1000 * random.gamma(random.poisson(2 * np.exp(0.15 * X[:, 1])), 1)
+    fits = jg.fit(X, amounts, "tweedie", by=np.zeros(300))
+    wald = fits.statistic[0, 2] ** 2
+    scanned = jg.scan(X[:, :1], amounts, X[:, 1:], "tweedie")["statistic"][0] ** 2
+    assert scanned == pytest.approx(fits.test("x1", "score")["statistic"][0], rel=1e-5)
+    assert wald > 5 and [scanned, fits.test("x1")["statistic"][0]] == pytest.approx([wald, wald], rel=0.15)

@@ -102,3 +102,14 @@ def test_shrink_is_refused_where_it_cannot_work(shops):
         jg.glm("y ~ x", shops, "poisson", by="region", shrink=-1)
     with pytest.raises(ValueError, match="finite pooled fit"):
         jg.glm("y ~ x", shops.assign(y=0), "poisson", by="region", shrink=5)
+
+
+def test_by_may_mix_names_and_arrays(shops):
+    assert jg.glm("y ~ x", shops, "poisson", by=["region", shops["size"].to_numpy()]).labels[1] == ("north", "b")
+
+
+def test_one_class_of_a_multinomial_has_only_the_wald_test(shops):
+    fits = jg.glm("size ~ x", shops, "multinomial", by="region")
+    np.testing.assert_allclose(fits.test("b:x", "wald")["p_value"], fits.p_value[:, 1])
+    with pytest.raises(ValueError, match="method='wald'"):
+        fits.test("b:x")

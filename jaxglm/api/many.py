@@ -44,7 +44,7 @@ def _fit_many(specification: Specification, Y: Any, options: Any) -> Fits:
     if specification.family.response in ("classes", "ranks"):
         raise ValueError(f"many responses must be numbers, so they cannot use the {specification.family.name} family")
     responses = Matrix("Y", Y, specification.frame)
-    matrices = per_cell_options(options, specification.frame, len(responses))
+    matrices = per_cell_options(options, specification.frame, responses.labels)
     prepared = specification.prepare(options)
     sample, model = prepared.batch.sample, prepared.model
     check_size(len(sample.y), len(prepared.terms), model.layout.uses.size, len(responses))

@@ -65,8 +65,9 @@ def glm_scan(
     """`scan` with the response and controls given by a formula. `candidates` may be a list of column names."""
     options = given_options(options)
     with eager_settings():
-        specification = from_formula(formula, data, family, options)
-        if isinstance(candidates, list | tuple) and all(isinstance(name, str) for name in candidates):
+        named = isinstance(candidates, list | tuple) and all(isinstance(name, str) for name in candidates)
+        specification = from_formula(formula, data, family, options, reserved=candidates if named else ())
+        if named:
             candidates = {name: specification.frame.column(name, "candidates").numbers_or_nan() for name in candidates}
         return _scan(specification, candidates, method, options)
 

@@ -1,7 +1,7 @@
 """A model as it is asked for, by arrays or by a formula, before any row is read."""
 
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,12 +95,12 @@ def from_arrays(
 
 
 def from_formula(
-    formula: str, data: Any, family: str | Family, options: Options, *, many: bool = False
+    formula: str, data: Any, family: str | Family, options: Options, *, many: bool = False, reserved: Iterable[str] = ()
 ) -> Specification:
-    """With `many`, the formula has no left side."""
+    """With `many`, the formula has no left side. A dot leaves out the `reserved` columns."""
     caller = outside_frame()[0]
     namespace = ChainMap(caller.f_locals, caller.f_globals)
-    frame, taken = Frame(data), named_columns(options)
+    frame, taken = Frame(data), named_columns(options).union(reserved)
     left, right = parse(formula, [name for name in frame.names if name not in taken])
     if many and left is not None:
         raise ValueError(f"the responses are the columns of Y, so the formula must start with ~, not be {formula!r}")

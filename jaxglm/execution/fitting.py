@@ -1,7 +1,5 @@
 """Fitting every group of a problem: the quick way first, then with more care wherever that leaves a doubt."""
 
-import functools
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,7 +12,7 @@ from jaxglm.execution.rowwise import map_rows
 from jaxglm.execution.tiles import fit_tall
 from jaxglm.families import Likelihood
 from jaxglm.model import Controls
-from jaxglm.objective import expected_loss, row_curvature, split, total_loss
+from jaxglm.objective import information_loss, row_curvature, split
 from jaxglm.pytrees import cast_floats
 from jaxglm.rows import Rows
 from jaxglm.solvers.newton import conditioning_limit
@@ -103,12 +101,7 @@ def _take_limits(problem: Problem, groups: np.ndarray, controls: Controls, outco
 
 def _working_weights(family: Likelihood, y: Array, eta: Array, extra: Array) -> Array:
     rows = Rows(Dense(y), y, jnp.ones_like(y), eta, jnp.ones_like(y))
-    loss = (
-        functools.partial(total_loss, rows, family)
-        if family.observed_information
-        else expected_loss(rows, family, eta, extra)
-    )
-    return abs(jnp.trace(row_curvature(loss, eta, extra)))
+    return abs(jnp.trace(row_curvature(information_loss(rows, family, eta, extra), eta, extra)))
 
 
 def _reweight(problem: Problem, controls: Controls, outcome: Outcome) -> None:

@@ -97,9 +97,14 @@ def constant(value: float, *shape: int) -> np.ndarray:
     return np.broadcast_to(np.float64(value), shape)
 
 
+def is_constant(array: np.ndarray) -> bool:
+    """Whether an array has rows, and came from `constant`."""
+    return len(array) > 0 and array.strides[0] == 0
+
+
 def gather(array: np.ndarray, index: np.ndarray) -> np.ndarray:
     """`array[index]`, at no cost for a `constant`."""
-    if array.strides[0] == 0 and len(array):
+    if is_constant(array):
         return np.broadcast_to(array[0], index.shape + array.shape[1:])
     return take_rows(array, index)
 
@@ -140,7 +145,6 @@ class Outcome(NamedTuple):
             "steps": np.zeros(groups, int),
             "conditioning": np.ones(groups),
             "effective_df": np.zeros(groups),
-            "scoring_step": np.zeros((groups, size)),
             "decrement": np.zeros(groups),
             "pearson": np.zeros(groups),
             "null": np.zeros((groups, columns, columns)),

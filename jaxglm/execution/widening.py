@@ -44,7 +44,6 @@ class Widening:
         wide, own, columns = jax.tree.map(np.asarray, wide), self.positions, self.columns
         return wide._replace(
             params=wide.params[:, own],
-            scoring_step=wide.scoring_step[:, own],
             cov=wide.cov[:, own[:, None], own],
             free=wide.free[:, own],
             null=None if wide.null is None else wide.null[:, :columns, :columns],

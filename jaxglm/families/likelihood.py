@@ -109,6 +109,8 @@ class Likelihood(Family, Pytree):
     """Whether one Newton step reaches the optimum from anywhere."""
     scale_name: ClassVar[str | None] = None
     """What `aux` calls the root of the dispersion, if it reports that."""
+    takes_moderation: ClassVar[bool] = False
+    """Whether the one extra is a negative binomial's."""
     takes_zero: ClassVar[bool] = False
     takes_trials: ClassVar[bool] = False
     takes_firth: ClassVar[bool] = False
@@ -201,6 +203,10 @@ class Likelihood(Family, Pytree):
     def expected_kernel(self, y: Array, at: Point, truth: Point) -> Array:
         """The mean of `kernel` when y is drawn at `truth`. Its Hessian there is the Fisher information."""
         return self.kernel(self.mean(truth), at)
+
+    def kernel_dispersion(self, extra: np.ndarray) -> np.ndarray:
+        """The dispersion that divides `kernel` but not `expected_kernel`, for extras of shape (A, n)."""
+        return np.ones(extra.shape[1:])
 
     def in_support(self, y: Any) -> Any:
         """Which responses the family accepts. Works on NumPy and JAX arrays."""

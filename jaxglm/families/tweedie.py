@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -98,6 +99,9 @@ class ExactTweedie(Tweedie):
         # The coefficients have the errors of the fixed-power fit. The extras, orthogonal to them, have observed ones.
         for_mean = super().kernel(self.mean(truth), at._replace(extra=truth.extra))
         return for_mean + self.kernel(y, at._replace(eta=truth.eta))
+
+    def kernel_dispersion(self, extra: np.ndarray) -> np.ndarray:
+        return np.exp(extra[1])
 
     def start(self, y: Array, offset: Array, rows: Averager) -> Point:
         start = super().start(y, offset, rows)

@@ -9,7 +9,7 @@ import scipy.sparse
 
 from jaxglm.execution.columns import Columns
 from jaxglm.execution.fitting import fit_groups
-from jaxglm.execution.problem import Outcome, Problem, Table, default_hints
+from jaxglm.execution.problem import Outcome, Problem, Table, default_hints, is_constant
 from jaxglm.execution.progress import Advance, progress_bar, unwatched
 from jaxglm.inputs.sample import Sample
 from jaxglm.model import Controls, Model
@@ -30,7 +30,7 @@ class Batch:
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """The sum over each fit's rows of values that the sample's rows have."""
-        groups, same = self.sample.points.groups, values.strides[0] == 0
+        groups, same = self.sample.points.groups, is_constant(values)
         if groups is None:
             return np.array([values[0] * len(values) if same else values.sum()])
         return (
@@ -73,7 +73,7 @@ class Batch:
         """The problem of fitting a model to each group. `hints` replace the default ones."""
         table, groups = self.table(model), self.sample.points.groups
         order, bounds = (None, np.array([0, len(table.y)])) if groups is None else _sort_by_group(groups, self.count)
-        same = table.weights.strides[0] == 0
+        same = is_constant(table.weights)
         totals = table.weights[0] * np.diff(bounds) if same else self.totals(table.weights)
         given = default_hints(model, totals, self.dtype).replace(**cast_floats(hints, self.dtype))
         return Problem(table, order, bounds, model, given, self.dtype, self.least_width, advance)

@@ -245,6 +245,10 @@ class Estimates:
         return np.where(self.predictor.has_estimate & (self.df_resid > 0), pearson / self.df_resid, np.nan)
 
     @lazy
+    def kernel_dispersion(self) -> np.ndarray:
+        return self.family.kernel_dispersion(self.predictor.extra.T)
+
+    @lazy
     def deviance(self) -> np.ndarray:
         if not self.family.has_deviance:
             return np.full(self.count, np.nan)

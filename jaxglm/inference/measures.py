@@ -36,7 +36,7 @@ def loglik(family: Likelihood, y: Array, at: Point, spread: Spread) -> Array:
 
 def misfit(family: Likelihood, y: Array, at: Point, spread: Spread) -> Array:
     """A row's share of the deviance, or of minus twice the log-likelihood where extras change its meaning."""
-    if family.has_deviance and (family.free_dispersion or not family.extras):
+    if family.has_deviance and not family.extras:
         return deviance(family, y, at, spread)
     return -2 * loglik(family, y, at, spread)
 

@@ -40,7 +40,7 @@ class Replicas(Batch):
         if cells.column is not None:
             values["column"] = cells.column[fits]
         if cells.y is not None and (cells.trials is not None or sample.trials.strides[0]):
-            values["y"] = values["y"] / values["trials"]
+            values["y"] = np.divide(values["y"], values["trials"], dtype=float)
         if cells.has_gaps:
             present = np.isfinite(values["y"] + values["offset"][..., 0, :] + values.get("column", 0))
             values["freq_weights"] = np.where(present, values["freq_weights"], 0)

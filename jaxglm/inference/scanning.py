@@ -1,6 +1,5 @@
 """One candidate column at a time, added to a null model."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,7 +10,6 @@ from jax import Array
 
 from jaxglm.designs import Dense
 from jaxglm.execution.columns import aligned_empty
-from jaxglm.execution.fitting import evaluate_groups
 from jaxglm.execution.progress import Advance, progress_bar
 from jaxglm.execution.rowwise import map_rows
 from jaxglm.execution.threads import for_each, on_cpu, spans
@@ -21,7 +19,7 @@ from jaxglm.inference.replicas import Replicas
 from jaxglm.inputs.matrices import Cells, Matrix
 from jaxglm.linalg import dot
 from jaxglm.model import Layout, Model, column_precision
-from jaxglm.objective import expected_loss, total_loss
+from jaxglm.objective import information_loss, total_loss
 from jaxglm.rows import Rows
 
 _ALIASED = 1e-9
@@ -37,6 +35,11 @@ class Scanned(NamedTuple):
     """Of the t test; infinite for a z test."""
     status: np.ndarray
 
+    def put(self, members: Any, part: "Scanned") -> None:
+        """Record the results of some candidates."""
+        for whole, values in zip(self, part, strict=True):
+            whole[members] = values
+
 
 Method = Callable[[Estimates, Model, Replicas], Scanned]
 
@@ -50,11 +53,7 @@ def _row_derivatives(
 ) -> tuple[Array, Array]:
     """Each row's score in eta, and its information in eta and the extras, shape (1 + A, 1 + A, n)."""
     rows, point = Rows(Dense(y), y, weights, eta, precision), jnp.concatenate([eta, extra])
-    curved = (
-        functools.partial(total_loss, rows, family)
-        if family.observed_information
-        else expected_loss(rows, family, eta, extra)
-    )
+    curved = information_loss(rows, family, eta, extra)
     slope = jax.grad(lambda at: curved(at[:1], at[1:]))
     directions = jnp.eye(len(point), dtype=y.dtype)[..., None]
     information = jax.vmap(lambda along: jax.jvp(slope, (point,), (jnp.broadcast_to(along, point.shape),))[1])(
@@ -86,13 +85,21 @@ def _score_weights(null: Estimates) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     values, vectors = np.linalg.eigh(whole * scale * scale[:, None])
     kept = abs(values) > 1e-11
     overlaps = (vectors[:, kept] / np.sqrt(abs(values[kept]))).T @ (loadings * scale[:, None])
-    return np.concatenate([score[None], overlaps]), np.sign(values[kept]), information[0, 0]
+    return np.concatenate([score[None] * null.kernel_dispersion, overlaps]), np.sign(values[kept]), information[0, 0]
 
 
 @jax.jit
 def _products(candidates: Array, origin: Array, loadings: Array, information: Array) -> tuple[Array, Array]:
     shifted = candidates.astype(loadings.dtype) - origin
     return dot(loadings, shifted), dot(information, shifted * shifted)
+
+
+def _score_tests(null: Estimates, products: np.ndarray, squares: np.ndarray, signs: np.ndarray) -> Scanned:
+    variance = squares - signs @ products[1:] ** 2
+    status = np.where(squares == 0, "constant", np.where(variance > _ALIASED * abs(squares), "tested", "aliased"))
+    variance = np.where(status == "tested", variance, np.nan)
+    se = np.sqrt(null.dispersion / variance)
+    return Scanned(products[0] / variance, se, np.full(len(se), np.inf), status.astype(object))
 
 
 def score_scan(null: Estimates, candidates: Matrix, progress: bool | None) -> Scanned:
@@ -130,12 +137,7 @@ def score_scan(null: Estimates, candidates: Matrix, progress: bool | None) -> Sc
 
     with progress_bar(count, progress, "candidate") as advance:
         for_each(multiply, spans(count, lanes))
-    variance = squares - signs @ products[1:] ** 2
-    status = np.where(
-        squares == 0, "constant", np.where(variance > _ALIASED * abs(squares), "tested", "aliased")
-    ).astype(object)
-    variance = np.where(status == "tested", variance, np.nan)
-    scanned = Scanned(products[0] / variance, np.sqrt(null.dispersion / variance), np.full(count, np.inf), status)
+    scanned = _score_tests(null, products, squares, signs)
 
     # A candidate with missing values has a null model of its own, on the rows where it is known.
     incomplete = np.flatnonzero(~np.isfinite(squares))
@@ -175,8 +177,7 @@ def _in_batches(
                 null.batch.dtype,
                 cells=Cells(column=values[varies], has_gaps=bool(np.isnan(values[varies]).any())),
             )
-            for whole, part in zip(scanned, method(null, model, batch), strict=True):
-                whole[members[varies]] = part
+            scanned.put(members[varies], method(null, model, batch))
         advance(len(members))
 
 
@@ -202,23 +203,18 @@ def _refit(null: Estimates, model: Model, batch: Replicas) -> Scanned:
             batch.sample, len(diverging), batch.dtype, cells=batch.cells._replace(column=batch.cells.column[diverging])
         )
         finite = _last_coefficient(_fit(null, model.replace(firth=True), again))
-        for whole, part in zip(
-            scanned, finite._replace(status=np.where(finite.status == "converged", "firth", finite.status)), strict=True
-        ):
-            whole[diverging] = part
+        scanned.put(diverging, finite._replace(status=np.where(finite.status == "converged", "firth", finite.status)))
     return scanned
 
 
 def _score_one_by_one(null: Estimates, model: Model, batch: Replicas) -> Scanned:
     last, size = len(model.layout.intercept) - 1, len(model.layout.intercept) + len(model.family.extras)
     without = _fit(null, model, batch, free=np.broadcast_to(np.arange(size) != last, (batch.count, size)))
-    at_null = {"coef": np.nan_to_num(without.predictor.coef), "extra": without.predictor.extra}
-    seen = batch.fit(model, null.controls, evaluate_groups, **at_null).estimates
-    status = np.where(without.status != "converged", without.status, np.where(seen.free[:, last], "tested", "aliased"))
-    variance = np.where(status == "tested", seen.cov[:, last, last], np.nan)
-    return Scanned(
-        np.where(status == "tested", seen.scoring_step[:, last], np.nan),
-        np.sqrt(without.dispersion * variance),
-        np.full(batch.count, np.inf),
-        status,
-    )
+    scanned = _unknown(batch.count)._replace(status=without.status.copy())
+    for member in np.flatnonzero(without.has_errors).tolist():
+        own = without.alone(member)
+        loadings, signs, information = _score_weights(own)
+        candidate = own.batch.sample.points.columns.gather(slice(None))[last:].T
+        candidate = candidate - candidate[0] * model.layout.has_intercepts
+        scanned.put([member], _score_tests(own, loadings @ candidate, information @ candidate**2, signs))
+    return scanned

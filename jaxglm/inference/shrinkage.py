@@ -52,7 +52,7 @@ def fit_shrunk(batch: Batch, pooled: Estimates, controls: Controls, strength: fl
     cov = raw.cov[0][np.ix_(free, free)]
     scale = np.outer(*[np.sqrt(cov.diagonal())] * 2)
     information = np.zeros(raw.cov.shape[1:])
-    information[np.ix_(free, free)] = np.linalg.inv(cov / scale) / scale / pooled.nobs[0]
+    information[np.ix_(free, free)] = np.linalg.inv(cov / scale) / scale / (pooled.nobs * pooled.kernel_dispersion)
     outcome = batch.fit(
         pooled.model.replace(penalty=None, firth=False, anchored=True),
         controls,

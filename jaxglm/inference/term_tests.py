@@ -39,20 +39,12 @@ def benjamini_hochberg(p_values: np.ndarray) -> np.ndarray:
 
 def can_moderate(estimates: Estimates) -> bool:
     """Whether the fits are of many responses, each with a negative binomial theta of its own."""
-    return (
-        isinstance(estimates.batch, Replicas)
-        and estimates.family.extras == ("theta",)
-        and not estimates.family.predictors
-    )
+    return isinstance(estimates.batch, Replicas) and estimates.family.takes_moderation and bool(estimates.family.extras)
 
 
 def default_method(estimates: Estimates) -> str:
     """The likelihood ratio, moderated unless each response has rows enough to pin its own theta down."""
     return "moderated" if can_moderate(estimates) and np.median(estimates.nobs - 100 * estimates.df_model) < 0 else "lr"
-
-
-def _denominator(estimates: Estimates) -> np.ndarray | None:
-    return estimates.df_resid if estimates.uses_t else None
 
 
 def wald(estimates: Estimates, chosen: np.ndarray) -> Tested:
@@ -67,7 +59,9 @@ def wald(estimates: Estimates, chosen: np.ndarray) -> Tested:
     statistic = (scores * np.linalg.solve(correlation, scores[..., None])[..., 0]).sum(1)
     # An aliased column may stand in for the term, and then the term's coefficients do not measure its effect.
     confounded = estimates.confounding(chosen)
-    return Tested(np.where(valid & ~confounded, statistic, np.nan), used.sum(1), _denominator(estimates))
+    return Tested(
+        np.where(valid & ~confounded, statistic, np.nan), used.sum(1), estimates.df_resid if estimates.uses_t else None
+    )
 
 
 def _refit(estimates: Estimates, without: np.ndarray | None, held: np.ndarray | None = None) -> Estimates:
@@ -86,10 +80,13 @@ def _refit(estimates: Estimates, without: np.ndarray | None, held: np.ndarray | 
 
 
 def _ratio(full: Estimates, null: Estimates) -> Tested:
-    statistic = (null.misfit - full.misfit) / full.dispersion
+    scaled = full.family.free_dispersion and not full.family.extras  # otherwise the misfit is a likelihood already
+    statistic = (null.misfit - full.misfit) / (full.dispersion if scaled else 1)
     valid = full.has_errors & null.has_errors & (full.df_model > null.df_model)
     return Tested(
-        np.where(valid, statistic.clip(0), np.nan), (full.df_model - null.df_model).clip(0), _denominator(full)
+        np.where(valid, statistic.clip(0), np.nan),
+        (full.df_model - null.df_model).clip(0),
+        full.df_resid if scaled else None,
     )
 
 
@@ -113,7 +110,7 @@ def score(estimates: Estimates, chosen: np.ndarray) -> Tested:
     at_null = {"coef": np.nan_to_num(null.predictor.coef), "extra": null.predictor.extra}
     seen = estimates.batch.fit(estimates.model, estimates.controls, evaluate_groups, **at_null).estimates
     df = (estimates.df_model - null.df_model).clip(0)
-    return Tested(np.where(valid & (df > 0), seen.decrement / null.dispersion, np.nan), df)
+    return Tested(np.where(valid & (df > 0), seen.decrement * null.kernel_dispersion**2 / null.dispersion, np.nan), df)
 
 
 METHODS = {"wald": wald, "score": score, "lr": likelihood_ratio, "moderated": moderated}

@@ -37,7 +37,7 @@ def read_by(frame: Frame, by: Any) -> tuple[list[str], list[Variable], bool]:
     named = (
         listed and all(isinstance(part, str) for part in by) and (set(by) <= set(frame.names) or len(by) != frame.rows)
     )
-    if named or (listed and all(np.ndim(part) == 1 and not isinstance(part, tuple) for part in by[:1])):
+    if named or (listed and any(np.ndim(part) == 1 and not isinstance(part, tuple) for part in by[:8])):
         sources = list(by)
     else:
         sources = list(by.T) if isinstance(by, np.ndarray) and by.ndim == 2 else [by]

@@ -112,15 +112,17 @@ class _Offsets(NamedTuple):
         )
 
 
-def per_cell_options(options: dict[str, Any], frame: Frame, responses: int) -> dict[str, Matrix]:
+def per_cell_options(options: dict[str, Any], frame: Frame, labels: pd.Index) -> dict[str, Matrix]:
     """Take out of `options` those that have a value for each cell, rather than for each row."""
-    found = {}
+    found, responses = {}, len(labels)
     for name in ("offset", "exposure", "trials"):
         shape: Any = getattr(options.get(name), "shape", ())
         if len(shape) == 2 and (shape[1] != 1 or responses == 1):
             found[name] = Matrix(name, options.pop(name), frame)
             if len(found[name]) != responses:
                 raise ValueError(f"{name} must have {responses:,} columns, one for each response, but has {shape[1]:,}")
+            if not found[name].labels.equals(labels) and found[name].labels.isin(labels).all():
+                raise ValueError(f"{name} has the responses' columns in another order; reorder them")
     return found
 
 

@@ -56,6 +56,8 @@ class Fit(Results[float, str]):
         """
         if not (isinstance(draws, numbers.Integral) and draws > 1):
             raise ValueError(f"draws must be a whole number above 1, not {draws!r}")
+        if self.status == "no_data":
+            raise ValueError("the fit has no rows to resample")
         if self._study.estimates.shrink is not None:
             raise ValueError("a shrunk segment depends on the other segments, so it cannot be bootstrapped alone")
         with eager_settings():

@@ -56,7 +56,7 @@ class ResponseFits(Fits):
             if offsets is None:  # the cells of rows that do not count are not kept
                 values[~sample.counted] = self._across_responses(sample.idle, None, predict).values
             return values
-        cells = per_cell_options(given, recipe.read(data, given.get("zero"))[0], len(self))
+        cells = per_cell_options(given, recipe.read(data, given.get("zero"))[0], self._grouping.keys)
         shared = {name: 1.0 if name == "exposure" else 0.0 for name in cells}
         points, index, rows = recipe.points(data, self.family, given | shared, routed=False)
         offsets = offset_cells({name: matrix.keep(index, copy=False) for name, matrix in cells.items()})[0]

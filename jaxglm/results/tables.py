@@ -76,6 +76,9 @@ def test_columns(study: Study, term: str | Sequence[str], method: str | None) ->
         raise ValueError(f"a Firth fit has only method='wald', not {method!r}")
     if method == "moderated" and not can_moderate(estimates):
         raise ValueError("method='moderated' is for many negative binomial responses with theta estimated")
+    columns_of = estimates.positions % len(study.terms)
+    if method != "wald" and np.isin(columns_of[~chosen], columns_of[chosen]).any():
+        raise ValueError(f"method={method!r} drops a term from every predictor; for only some, use method='wald'")
     tested = METHODS[method](estimates, chosen)
     columns = {"estimate": estimates.coef[:, chosen.argmax()].copy()} if chosen.sum() == 1 else {}
     columns |= {"statistic": tested.statistic, "df": tested.df}

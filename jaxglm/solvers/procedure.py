@@ -46,10 +46,8 @@ class Estimate(NamedTuple):
     effective_df: Array
     pearson: Array | None
     """Pearson's statistic, where the dispersion is estimated."""
-    scoring_step: Array
-    """The inverse information times the score, at the last point evaluated."""
     decrement: Array
-    """That step times the score: Rao's statistic."""
+    """The score's square in the inverse information, at the last point evaluated: Rao's statistic."""
     null: Array | None
     norms: Array | None
 
@@ -211,7 +209,6 @@ def _report(
         conditioning=jnp.minimum(factor.conditioning, state.best.factor.conditioning),
         effective_df=split(family, free)[0].sum(dtype=root.dtype) - shrinkage,
         pearson=None,
-        scoring_step=-dot(standard_score, root),
         decrement=jnp.where(factor.definite, dot(standard_score, standard_score), jnp.nan),
         null=None if basis is None else basis.null,
         norms=None if basis is None else basis.norms,
