@@ -1,6 +1,7 @@
 """Running one workload through jaxglm and its peers in turn, each in a fresh process."""
 
 import contextlib
+import io
 import multiprocessing
 import tempfile
 import time
@@ -36,7 +37,7 @@ def _memory(field: str) -> float:
 
 def _timed(call: Call) -> tuple[float, np.ndarray]:
     start = time.perf_counter()
-    with contextlib.redirect_stdout(None):
+    with contextlib.redirect_stdout(io.StringIO()):
         answer = np.asarray(call())
     return time.perf_counter() - start, answer
 
