@@ -64,6 +64,8 @@ def _measure(name: str, contender: str, folder: Path, ours: np.ndarray | None) -
         while not times or (sum(times) < 2 and len(times) < 20) or (len(times) < 2 and sum(times) < 4):
             times.append(_timed(call)[0])
         seconds = min(times)
+    for worker in multiprocessing.active_children():  # a peer's idle workers would keep this process alive
+        worker.terminate()
     return Timing(max(runs[0][0], runs[-1][0]), seconds, max(peak for _, peak in runs), answer, setting)
 
 
