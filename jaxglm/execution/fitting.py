@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array
 
 from jaxglm.designs import Dense
-from jaxglm.execution.lanes import fit_lanes
+from jaxglm.execution.lanes import SUSPECT, fit_lanes
 from jaxglm.execution.limits import find_separations, limiting_problem
 from jaxglm.execution.problem import Outcome, Problem
 from jaxglm.execution.rowwise import map_rows
@@ -19,8 +19,6 @@ from jaxglm.solvers.newton import conditioning_limit
 from jaxglm.solvers.status import Status
 
 _TALL_CELLS = 1 << 19
-_SUSPECT = 1e-3
-"""A step's `resistance` at which Newton's method stops and lets the data decide."""
 
 
 def is_tall(rows: np.ndarray | int, columns: int) -> np.ndarray:
@@ -33,7 +31,7 @@ def fit_groups(problem: Problem, controls: Controls) -> Outcome:
     outcome, number = Outcome.empty(problem), problem.dtype.type
     status, model = outcome.estimates.status, problem.model
     trusting = controls.replace(separation_tol=number(-1))
-    _attempt(problem, np.flatnonzero(problem.sizes), controls.replace(separation_tol=number(_SUSPECT)), outcome)
+    _attempt(problem, np.flatnonzero(problem.sizes), controls.replace(separation_tol=number(SUSPECT)), outcome)
 
     doubtful = np.flatnonzero((status != Status.CONVERGED) & (status != Status.NO_DATA))
     if model.family.separable and not model.firth:

@@ -13,6 +13,10 @@ from jaxglm.execution.widening import Widening
 from jaxglm.model import Controls
 from jaxglm.solvers.status import RUNNING
 
+FIRST_TRY_STEPS = 40
+"""The steps that a tile gives its lanes before leaving them to a more careful attempt."""
+SUSPECT = 1e-3
+"""A step's `resistance` at which Newton's method stops and lets the data decide."""
 _SMALL_CELLS = 200_000
 """Up to here, padding costs less than the compilations that it saves."""
 
@@ -71,7 +75,7 @@ def fit_lanes(problem: Problem, groups: np.ndarray, controls: Controls, outcome:
     shape = tile_shape(sizes[groups], widening.size, problem.model.family.row_cost)
     needed = -(-sizes // shape.length)
     if len(groups) > 1 and not controls.careful:  # the few that need more get a smaller tile in the careful attempt
-        controls = controls.replace(max_steps=np.minimum(controls.max_steps, 40))
+        controls = controls.replace(max_steps=np.minimum(controls.max_steps, FIRST_TRY_STEPS))
     settings = (widening.model, controls) if len(groups) <= shape.lanes else jax.device_put((widening.model, controls))
 
     def fit(members: np.ndarray, stragglers: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxglm.designs import Dense, Paired
 from jaxglm.execution.batches import fit_tile
 from jaxglm.execution.columns import aligned_empty
-from jaxglm.execution.lanes import round_up
+from jaxglm.execution.lanes import FIRST_TRY_STEPS, SUSPECT, round_up
 from jaxglm.execution.problem import Outcome, Problem
 from jaxglm.execution.threads import for_each, on_cpu, spans
 from jaxglm.model import Controls, Hints
@@ -49,9 +49,9 @@ def fit_shared(problem: Problem, lanes_of: Callable[[np.ndarray], Lanes], contro
     # Fits on the same rows and columns have the same basis, so the rank check costs next to nothing.
     common = example.same_rows and bool((problem.hints.free == problem.hints.free[0]).all())
     careful = common or not model.layout.has_intercepts or controls.solver != "newton"
-    controls = controls.replace(careful=careful, separation_tol=dtype.type(1e-3))
+    controls = controls.replace(careful=careful, separation_tol=dtype.type(SUSPECT))
     if controls.solver == "newton":
-        controls = controls.replace(max_steps=np.minimum(controls.max_steps, 40))
+        controls = controls.replace(max_steps=np.minimum(controls.max_steps, FIRST_TRY_STEPS))
     design = (Paired if width <= 32 and lanes >= 8 else Dense)(
         jax.device_put(padded(table.columns.gather(slice(None))))
     )

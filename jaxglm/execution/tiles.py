@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxglm.designs import Combined, Dense
 from jaxglm.execution.columns import Columns, TiledColumns, aligned_empty
-from jaxglm.execution.problem import Outcome, Problem, Table, constant, shares
+from jaxglm.execution.problem import Outcome, Problem, Table, constant, is_constant, shares
 from jaxglm.execution.threads import for_each, in_parallel, spans, worker_count
 from jaxglm.model import Controls
 from jaxglm.pytrees import Pytree, cast_floats, static
@@ -98,7 +98,7 @@ def _tiles(table: Table, stored: np.ndarray, pieces: list[slice], careful: bool)
 
     def blocked(values: np.ndarray, total: float | None = None) -> Any:
         """Weights, given their total, are scaled and padded with zeros. Other values repeat the last row."""
-        key = (values.shape, values.flat[0], total) if values.strides[0] == 0 else None
+        key = (values.shape, values.flat[0], total) if is_constant(values) else None
         if key in constants:
             return constants[key]
         flat = aligned_empty((blocks * block, *values.shape[1:]), dtype)
@@ -151,7 +151,7 @@ def _sample(table: Table, columns: TiledColumns, size: int, careful: bool) -> li
 def _start_rows(table: Table, dtype: np.dtype) -> Rows:
     """Rows for choosing a start, among them the extremes, so that it is valid for every row."""
     index = np.random.default_rng(0).integers(len(table.y), size=_START_ROWS)
-    varying = [values for values in (table.y, *table.offset.T) if values.strides[0]]
+    varying = [values for values in (table.y, *table.offset.T) if not is_constant(values)]
     extremes = [pick(values) for values in varying for pick in (np.argmin, np.argmax)]
     index[: len(extremes)] = extremes
     rows = _subset(table, index)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxglm.execution.columns import Columns
 from jaxglm.execution.fitting import fit_groups, is_settled
-from jaxglm.execution.problem import Outcome, Problem, default_hints, gather
+from jaxglm.execution.problem import Outcome, Problem, default_hints, gather, is_constant
 from jaxglm.execution.progress import progress_bar
 from jaxglm.execution.shared import Lanes, fit_shared
 from jaxglm.execution.threads import in_parallel, spans
@@ -39,7 +39,7 @@ class Replicas(Batch):
             values["offset"][:, 0] += cells.offset[fits]
         if cells.column is not None:
             values["column"] = cells.column[fits]
-        if cells.y is not None and (cells.trials is not None or sample.trials.strides[0]):
+        if cells.y is not None and (cells.trials is not None or not is_constant(sample.trials)):
             values["y"] = np.divide(values["y"], values["trials"], dtype=float)
         if cells.has_gaps:
             present = np.isfinite(values["y"] + values["offset"][..., 0, :] + values.get("column", 0))

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxglm.execution.problem import is_constant
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.replicas import Replicas
 from jaxglm.inputs.matrices import Cells
@@ -22,7 +23,7 @@ class Resamples:
         return np.array([self._draw(np.random.default_rng([self.entropy, draw])) for draw in draws], float)
 
     def _draw(self, random: np.random.Generator) -> np.ndarray:
-        if self.clusters is None and self.frequencies.strides[0]:  # the units are the occurrences, not the rows
+        if self.clusters is None and not is_constant(self.frequencies):  # the units are the occurrences, not the rows
             total = self.frequencies.sum()
             return random.multinomial(round(total), self.frequencies / total)
         counts = np.bincount(random.integers(self.units, size=self.units), minlength=self.units)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from jaxglm.execution.problem import is_constant
 from jaxglm.execution.threads import for_each, in_parallel, spans
 from jaxglm.families import Likelihood
 from jaxglm.inputs.frames import Frame, is_frame
@@ -143,7 +144,7 @@ def response_cells(responses: Matrix, matrices: dict[str, Matrix], sample: Sampl
     if trials is not None:
         trials.require(lambda values, _: (values >= 0) & (values < np.inf), "finite and not negative")
         gaps |= any(not (trials[span] > 0).all() for span in trials.spans())
-    if trials is None and not sample.trials.strides[0]:
+    if trials is None and is_constant(sample.trials):
         gaps |= responses.require(
             lambda values, _: family.in_support(values), f"{family.support} for the {family.name} family"
         )

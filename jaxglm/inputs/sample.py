@@ -8,7 +8,7 @@ import numpy as np
 from jaxglm.alerts import listing
 from jaxglm.execution.columns import Columns, TiledColumns
 from jaxglm.execution.fitting import is_tall
-from jaxglm.execution.problem import constant, gather
+from jaxglm.execution.problem import constant, gather, is_constant
 from jaxglm.families import Likelihood
 from jaxglm.inputs.encoders import INTERCEPT
 from jaxglm.inputs.frames import Frame
@@ -45,7 +45,7 @@ class Sample(NamedTuple):
     @property
     def likelihood_weights(self) -> np.ndarray:
         """What multiplies each row's log-likelihood."""
-        given = [factor for factor in (self.weights, self.freq_weights, self.trials) if factor.strides[0]]
+        given = [factor for factor in (self.weights, self.freq_weights, self.trials) if not is_constant(factor)]
         return self.weights if not given else given[0] if len(given) == 1 else np.prod(given, 0)
 
 
