@@ -8,7 +8,7 @@ from jaxglm.api.many import fit_many, glm_many
 from jaxglm.api.scan import glm_scan, scan
 from jaxglm.families import Extra, Family
 from jaxglm.inputs.options import Options
-from jaxglm.penalties import ridge
+from jaxglm.penalties import elastic_net, lasso, ridge
 from jaxglm.results.bootstrap import Bootstrap
 from jaxglm.results.fit import Fit
 from jaxglm.results.fits import Fits
@@ -28,12 +28,14 @@ __all__ = [
     "SeparationWarning",
     "Solution",
     "Status",
+    "elastic_net",
     "families",
     "fit",
     "fit_many",
     "glm",
     "glm_many",
     "glm_scan",
+    "lasso",
     "ridge",
     "scan",
     "solve",

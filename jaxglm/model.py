@@ -46,6 +46,16 @@ class Model(Pytree):
     anchored: bool = static(default=False)
     """Whether `Hints.pin` restrains every free coefficient, so that none is aliased."""
 
+    @property
+    def has_kinks(self) -> bool:
+        """Whether the penalty has a lasso part or bounds."""
+        return self.penalty is not None and not self.penalty.is_smooth
+
+    @property
+    def needs_basis(self) -> bool:
+        """Whether the solver cannot start on the columns as they are."""
+        return self.has_kinks or not self.layout.has_intercepts
+
 
 class Controls(Pytree):
     """How the solver runs. The numbers are leaves, so changing them compiles nothing."""

@@ -18,6 +18,7 @@ from jax import Array
 from jaxglm.designs import Design
 from jaxglm.families.likelihood import Likelihood
 from jaxglm.linalg import diagonal, dot, epsilon, triangle_positions
+from jaxglm.programs import program
 from jaxglm.rows import Rows, RowSource, Totals
 
 Loss = Callable[[Array, Array], Array]
@@ -174,7 +175,7 @@ def _summarise(rows: Rows, family: Likelihood, params: Array, step: Array, kind:
     return Totals(sums, maxima)
 
 
-@jax.jit
+@program
 def _assemble(totals: Totals, family: Likelihood, quadratic: Array | None, params: Array, step: Array) -> Evaluation:
     sums, maxima = totals
     (value, magnitude), gradient, hessian = sums["value"], sums["gradient"], sums["hessian"]

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxglm.designs import Dense, Design
 from jaxglm.families.likelihood import Averager, Likelihood, Point
+from jaxglm.programs import bookkeeping
 from jaxglm.pytrees import Leaf, Pytree
 
 
@@ -79,9 +80,15 @@ def total_by_blocks(of_block: Callable[[Array], Totals], count: Leaf) -> Totals:
     return lax.fori_loop(jnp.int32(0), jnp.int32(count), lambda number, total: total.merged(traced(number)), empty)
 
 
-@jax.jit
+@bookkeeping
 def _start(rows: Rows, family: Likelihood) -> Point:
     return family.start(rows.y, rows.offset, Averager(rows.weights, rows.precision))
+
+
+def metric_gram(rows: Rows, basis: Array | None = None) -> Totals:
+    """The Gram matrix under the metric, of the design or of its product with a basis."""
+    assert rows.metric is not None
+    return Totals((rows if basis is None else rows.rebased(basis)).design.gram(rows.metric[None])[0])
 
 
 class RowSource:
@@ -113,8 +120,12 @@ class RowSource:
         """The family's own start."""
         return _start(self.rows, family)
 
+    def gram(self, basis: Array, cancellation: Array) -> Array:
+        """The Gram matrix of `X @ basis` under the metric. See `rebase`."""
+        return self.total(metric_gram, basis).sums
+
     def rebase(self, basis: Array, cancellation: Array) -> None:
-        """Replace the design with `X @ basis`, whose terms are up to `cancellation` times the size of their sum."""
+        """Replace the design with `X @ basis`, in whose columns the terms are `cancellation` times the sum."""
         self.rows = self.rows.rebased(basis)
 
     def iterate(self, advance: Callable[[State], State], state: State) -> State:

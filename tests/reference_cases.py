@@ -43,7 +43,7 @@ def family_of(case: Case) -> jg.Family:
 def fit_case(case: Case, frame: pd.DataFrame | None = None, **more: Any) -> Any:
     options = case.get("options", {}) | more
     if penalty := options.get("penalty"):
-        options["penalty"] = jg.ridge(penalty["lam"], standardize=penalty["standardize"])
+        options["penalty"] = jg.elastic_net(**penalty)
     return jg.glm(case["formula"], frame_of(case) if frame is None else frame, family_of(case), **options)
 
 

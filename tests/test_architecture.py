@@ -5,7 +5,18 @@ from pathlib import Path
 import jaxglm as jg
 
 PACKAGE = Path(jg.__file__).parent
-TRACEABLE = ["pytrees", "linalg", "families", "designs", "penalties", "rows", "model", "objective", "solvers"]
+TRACEABLE = [
+    "programs",
+    "pytrees",
+    "linalg",
+    "families",
+    "designs",
+    "penalties",
+    "rows",
+    "model",
+    "objective",
+    "solvers",
+]
 LAYERS = [*TRACEABLE, "alerts", "execution", "inputs", "inference", "results", "api", "__init__"]
 
 

@@ -40,7 +40,7 @@ def glm_many(formula: str, data: Any, Y: Any, family: str | Family = "gaussian",
 
 
 def _fit_many(specification: Specification, Y: Any, options: Any) -> Fits:
-    refuse(options, "fit_many or glm_many", "by", "shrink")
+    refuse(options, "fit_many or glm_many", "by", "shrink", "absorb")
     if specification.family.response in ("classes", "ranks"):
         raise ValueError(f"many responses must be numbers, so they cannot use the {specification.family.name} family")
     responses = Matrix("Y", Y, specification.frame)

@@ -75,7 +75,7 @@ def glm_scan(
 def _scan(specification: Specification, candidates: Any, method: str, options: Options) -> Any:
     if method not in ("score", "refit"):
         raise ValueError(f"method must be 'score' or 'refit', not {method!r}")
-    refuse(options, "a scan", "by", "shrink", "penalty", "keep_data")
+    refuse(options, "a scan", "by", "shrink", "penalty", "keep_data", "cov", "cluster", "absorb")
     if method == "score" and options.get("firth"):
         raise ValueError("firth cannot be used with method='score'; use method='refit'")
     matrix = Matrix("candidates", candidates, specification.frame)

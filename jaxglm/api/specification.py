@@ -14,11 +14,11 @@ from jaxglm.inputs.encoders import ArrayEncoder, Encoder, Term
 from jaxglm.inputs.formulas import FormulaEncoder, parse, read_left_side
 from jaxglm.inputs.frames import Frame
 from jaxglm.inputs.options import Options, check_combination, named_columns, read_dtype
+from jaxglm.inputs.penalty import bind_penalty
 from jaxglm.inputs.recipe import Recipe
 from jaxglm.inputs.sample import Provenance, ResponseSource, read_sample
 from jaxglm.inputs.variables import Variable
 from jaxglm.model import Layout, Model, column_precision
-from jaxglm.pytrees import cast_floats
 
 
 class Prepared(NamedTuple):
@@ -58,7 +58,9 @@ class Specification(NamedTuple):
         columns = [name for encoder in recipe.encoders for term in encoder.terms for name in term.columns]
         names = [(family.predictors or ("",))[part] + columns[column] for part, column in np.argwhere(layout.uses)]
         return Prepared(
-            Model(family, layout, cast_floats(options.get("penalty"), dtype), bool(options.get("firth"))),
+            Model(
+                family, layout, bind_penalty(options.get("penalty"), terms, columns, dtype), bool(options.get("firth"))
+            ),
             Batch(sample, 1 if recipe.grouping is None else len(recipe.grouping.keys), dtype, options.get("progress")),
             provenance._replace(formula=self.formula),
             [*family.cut_names, *names[1:]] if family.cut_names else names,

@@ -7,6 +7,7 @@ import numpy as np
 from jaxglm.api.specification import Prepared, Specification
 from jaxglm.execution.fitting import is_tall
 from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.sandwich import Covariance
 from jaxglm.inference.shrinkage import ShrunkEstimates, choose_strength, fit_shrunk
 from jaxglm.inputs.options import Options, read_controls
 from jaxglm.inputs.recipe import Recipe
@@ -48,7 +49,7 @@ def fit_batch(prepared: Prepared, options: Options) -> Estimates:
         raise ValueError(
             f"the log-likelihood of the {model.family.name} family, or a derivative, is NaN or infinite at {where}"
         )
-    return Estimates(model, outcome, batch, controls)
+    return Estimates(model, outcome, batch, controls, Covariance.of(options))
 
 
 def _shrunk(prepared: Prepared, recipe: Recipe, options: Options) -> Estimates:

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxglm.families.likelihood import Averager, Likelihood, Point
 from jaxglm.model import Controls, Hints, Model
+from jaxglm.programs import program
 from jaxglm.pytrees import Tree, select
 from jaxglm.rows import Rows, RowSource, State, Summary, Totals, block_size
 from jaxglm.solvers.newton import NewtonState
@@ -96,8 +97,7 @@ class _ChunkAverager(Averager):
         return self._across(jax.ops.segment_max, super().max(values))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def fit_tile(
+def _fit_tile(
     axes: Any, rows: Rows, owners: Array | None, hints: Hints, model: Model, controls: Controls, stragglers: Array
 ) -> Estimate:
     """Fit a lane for each of `hints`. With `owners`, rows come in chunks; `axes` are those of rows and hints."""
@@ -108,3 +108,9 @@ def fit_tile(
         return estimate(optimise(source, model, controls, own_hints), own_hints)
 
     return jax.vmap(fit_lane, axes, axis_name="lanes")(rows, hints)
+
+
+@functools.cache
+def tile_program(small: bool) -> Callable[..., Estimate]:
+    """The program for a tile. In a `small` job compiling takes far longer than fitting."""
+    return program(_fit_tile, (0,), hasty=small)

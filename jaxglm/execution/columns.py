@@ -1,15 +1,18 @@
 """The design matrix on the host: as the caller gave it, and as a fit keeps it."""
 
+import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import DTypeLike
 
+from jaxglm.execution.blocks import Index, Thin, take_rows
 from jaxglm.execution.threads import for_each, spans
 from jaxglm.rows import block_size
-
-Index = slice | np.ndarray
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -20,13 +23,8 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     return raw[first : first + size].view(dtype).reshape(shape)
 
 
-def take_rows(array: np.ndarray, index: Index) -> np.ndarray:
-    """`array[index]`. `take` is the faster, but first copies an array that is not contiguous."""
-    return array.take(index, 0) if isinstance(index, np.ndarray) and array.flags.c_contiguous else array[index]
-
-
 class Columns:
-    """Blocks of columns side by side: matrices, single columns, or numbers that stand for constant columns."""
+    """Blocks of columns side by side: matrices, single columns, thin blocks, or numbers for constant columns."""
 
     def __init__(self, blocks: Sequence["Block"], rows: int) -> None:
         self.blocks, self.rows = list(blocks), rows
@@ -41,13 +39,28 @@ class Columns:
         """Some of the rows, not copied."""
         return _View(self, index)
 
+    def leaves(self) -> Iterator["Block"]:
+        """The blocks, unnested as far as is needed to reach the thin ones."""
+        for block in self.blocks:
+            yield from block.leaves() if isinstance(block, Columns) and block.entries < block.width else [block]
+
+    @functools.cached_property
+    def entries(self) -> float:
+        """How many values a row stores, on average."""
+        return sum(block.entries if isinstance(block, Columns | Thin) else _block_width(block) for block in self.blocks)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether there are so many zeros that products should skip them."""
+        return self.width > max(3 * self.entries, 24)
+
     def fill(self, out: np.ndarray, index: Index) -> None:
         """Write the chosen rows into `out`, shape (width, ...), in C order."""
         first = 0
         for block in self.blocks:
             target = out[first : first + _block_width(block)]
             first += len(target)
-            if isinstance(block, Columns):
+            if isinstance(block, Columns | Thin):
                 block.fill(target, index)
             elif not isinstance(block, np.ndarray):
                 target[...] = block
@@ -62,36 +75,69 @@ class Columns:
         self.fill(out, index)
         return out
 
+    def matrix(self, index: Index) -> Any:
+        """`gather`, but a SciPy array if the columns are sparse."""
+        if not self.is_sparse:
+            return self.gather(index)
+        parts = [
+            run.take(index).compressed() if isinstance(run, Thin) else scipy.sparse.csr_array(run.gather(index).T)
+            for run in self.runs
+        ]
+        return scipy.sparse.hstack(parts, "csr", np.float64).T
+
+    @functools.cached_property
+    def runs(self) -> list["Columns | Thin"]:
+        """The thin blocks, and the dense columns between them."""
+        runs: list[Any] = []
+        for is_thin, blocks in itertools.groupby(self.leaves(), lambda block: isinstance(block, Thin)):
+            run = list(blocks)
+            runs += run if is_thin else [Columns(run, self.rows)]
+        return runs
+
     def copied(self, index: np.ndarray | None, dtype: DTypeLike) -> "Columns":
         """A copy of the chosen rows (None for all), laid out for picking rows at random."""
         rows = self.rows if index is None else len(index)
+        if self.is_sparse:
+            runs = [run.copied(index) if isinstance(run, Thin) else run.copied(index, dtype) for run in self.runs]
+            return Columns(runs, rows)
         leading = [block for block in self.blocks[:1] if isinstance(block, float)]
         rest = Columns(self.blocks[len(leading) :], self.rows)
         copy = aligned_empty((rows, rest.width), dtype)
-        size = max((1 << 16) // self.width, 64)
+        size = max((1 << 16) // max(self.width, 1), 64)
         for_each(lambda span: rest.fill(copy[span].T, span if index is None else index[span]), spans(rows, size))
         return Columns([*leading, copy], rows)
 
 
-Block = np.ndarray | Columns | float
+Block = np.ndarray | Columns | Thin | float
 
 
 class _View(Columns):
     def __init__(self, whole: Columns, index: np.ndarray) -> None:
         super().__init__([whole], len(index))
-        self.index = index
+        self.whole, self.index = whole, index
+
+    def leaves(self) -> Iterator[Block]:
+        return (run.take(self.index) if isinstance(run, Thin) else run.view(self.index) for run in self.whole.runs)
 
     def fill(self, out: np.ndarray, index: Index) -> None:
-        super().fill(out, self.index[index])
+        self.whole.fill(out, self.index[index])
+
+    def matrix(self, index: Index) -> Any:
+        return self.whole.matrix(self.index[index])
 
     def copied(self, index: np.ndarray | None, dtype: DTypeLike) -> Columns:
-        return self.blocks[0].copied(self.index if index is None else self.index[index], dtype)  # type: ignore[union-attr]
+        return self.whole.copied(self.index if index is None else self.index[index], dtype)
 
 
 def _block_width(block: Block) -> int:
-    if isinstance(block, Columns):
+    if isinstance(block, Columns | Thin):
         return block.width
     return block.shape[1] if isinstance(block, np.ndarray) and block.ndim == 2 else 1
+
+
+def as_dense(matrix: Any) -> np.ndarray:
+    """A small piece of what `Columns.matrix` gave."""
+    return matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
 
 
 class TiledColumns(Columns):
@@ -99,7 +145,7 @@ class TiledColumns(Columns):
 
     def __init__(self, source: Columns, index: np.ndarray | None, dtype: DTypeLike) -> None:
         self.width, self.rows = source.width, source.rows if index is None else len(index)
-        self.block = block_size(self.width)
+        self.entries, self.block = self.width, block_size(self.width)
         # Tiles have one shape for each width, so that a new row count compiles nothing.
         self.tile_blocks = max(min((1 << 20) // self.width, 1 << 16) // self.block, 1)
         self.spans = spans(self.rows, self.tile_blocks * self.block)
@@ -117,6 +163,9 @@ class TiledColumns(Columns):
                 source.fill(self.tiles[number, whole], padded if index is None else index[padded])
 
         for_each(copy_tile, range(len(self.spans)))
+
+    def leaves(self) -> Iterator[Block]:
+        yield self
 
     def fill(self, out: np.ndarray, index: Index) -> None:
         if isinstance(index, slice):

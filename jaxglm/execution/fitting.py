@@ -15,7 +15,7 @@ from jaxglm.model import Controls
 from jaxglm.objective import information_loss, row_curvature, split
 from jaxglm.pytrees import cast_floats
 from jaxglm.rows import Rows
-from jaxglm.solvers.newton import conditioning_limit
+from jaxglm.solvers.factor import conditioning_limit
 from jaxglm.solvers.status import Status
 
 _TALL_CELLS = 1 << 19
@@ -62,7 +62,7 @@ def _run(problem: Problem, groups: np.ndarray, controls: Controls, outcome: Outc
 
 def _attempt(problem: Problem, groups: np.ndarray, controls: Controls, outcome: Outcome) -> None:
     """Most fits need no rank check: a well-conditioned Hessian is the proof."""
-    if problem.model.layout.has_intercepts and controls.solver == "newton":
+    if not problem.model.needs_basis and controls.solver == "newton":
         _run(problem, groups, controls.replace(careful=False), outcome)
         status = outcome.estimates.status[groups]
         groups = groups[~is_settled(problem, outcome)[groups] & (status != Status.SEPARATION)]
@@ -92,7 +92,7 @@ def _take_limits(problem: Problem, groups: np.ndarray, controls: Controls, outco
     reached = np.isin(rest.status, (Status.CONVERGED, Status.NO_DATA))
     estimates.status[groups] = np.where(reached, Status.SEPARATION, rest.status)
     estimates.conditioning[groups] = 1
-    for name in ("params", "cov", "pearson", "at_edge"):
+    for name in ("params", "root", "pearson", "at_edge"):
         getattr(estimates, name)[groups] = getattr(rest, name)
     outcome.separations.update((int(g), s) for g, s, ok in zip(groups, found.values(), reached, strict=True) if ok)
 

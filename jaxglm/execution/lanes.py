@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxglm.execution.batches import fit_tile
+from jaxglm.execution.batches import tile_program
 from jaxglm.execution.problem import Outcome, Problem
 from jaxglm.execution.threads import for_each, on_cpu
 from jaxglm.execution.widening import Widening
@@ -35,6 +35,11 @@ def round_up(value: float, steps_per_doubling: int = 1) -> int:
     """The next rung of a ladder, so that similar problems share a shape."""
     unit = max(2 ** int(np.log2(max(value, 1))) // steps_per_doubling, 1)
     return int(-(-max(value, 1) // unit) * unit)
+
+
+def is_small(cells: int) -> bool:
+    """Whether a job is over in a few milliseconds, however it is compiled."""
+    return bool(cells <= 40_000)
 
 
 def tile_shape(sizes: np.ndarray, parameters: int, row_cost: int) -> TileShape:
@@ -71,6 +76,7 @@ def fit_lanes(problem: Problem, groups: np.ndarray, controls: Controls, outcome:
     roomy = -(-max(width, problem.least_width) // 8) * 8
     if (sizes[groups] + 16).sum() * roomy * problem.model.family.width < _SMALL_CELLS:
         width = roomy
+    fit_tile = tile_program(is_small((sizes[groups] + 16).sum() * width * problem.model.family.width))
     widening = Widening(problem.model, width)
     shape = tile_shape(sizes[groups], widening.size, problem.model.family.row_cost)
     needed = -(-sizes // shape.length)

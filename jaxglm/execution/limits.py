@@ -11,8 +11,8 @@ def find_separations(problem: Problem, params: np.ndarray, free: np.ndarray) -> 
     """The separated groups of a problem whose table is in order, from each group's last iterate."""
     model, found = problem.model, {}
     coef, free = (split(model.family, values)[0] for values in (params, free))
-    if model.penalty is not None and model.penalty.lam > 0:
-        free = free & model.layout.intercept
+    if model.penalty is not None:
+        free = free & ~model.penalty.restrains(model.layout.intercept)
     for group, rows in enumerate(map(slice, problem.bounds, problem.bounds[1:])):
         columns = problem.table.columns.gather(rows)
         eta = coef[group] @ columns + problem.table.offset[rows].T

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jaxglm.designs import Dense
-from jaxglm.execution.columns import Columns, aligned_empty, take_rows
+from jaxglm.execution.blocks import take_rows
+from jaxglm.execution.columns import Columns, aligned_empty
 from jaxglm.execution.progress import Advance, unwatched
 from jaxglm.execution.separation import Separation
 from jaxglm.model import Hints, Model
@@ -31,7 +32,8 @@ class Table(NamedTuple):
 
     def take(self, index: np.ndarray) -> "Table":
         """A copy of some rows."""
-        columns = Columns([self.columns.gather(index).T], len(index))
+        columns = self.columns
+        columns = columns.copied(index, float) if columns.is_sparse else Columns([columns.gather(index).T], len(index))
         values: list[Any] = [None if array is None else gather(array, index) for array in self[1:]]
         return Table(columns, *values)
 
@@ -138,7 +140,7 @@ class Outcome(NamedTuple):
         (groups, size), columns = params.shape, len(model.layout.intercept)
         arrays: dict[str, Leaf] = {
             "params": params,
-            "cov": np.zeros((groups, size, size)),
+            "root": np.zeros((groups, size, size)),
             "free": np.zeros((groups, size), bool),
             "at_edge": np.zeros(groups, bool),
             "status": np.full(groups, status, np.int32),

@@ -1,6 +1,5 @@
 """A family's functions applied to NumPy rows, in pieces of a few fixed sizes."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,13 +7,16 @@ import jax
 import numpy as np
 
 from jaxglm.families import Likelihood
+from jaxglm.programs import program
 
 PIECE = 1 << 15
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
 def _apply(function: Callable[..., Any], static: tuple[Any, ...], family: Likelihood, *arrays: Any) -> Any:
     return function(family, *static, *arrays)
+
+
+_PROGRAMS = {1024: program(_apply, (0, 1), hasty=True), PIECE: program(_apply, (0, 1))}
 
 
 def map_rows(
@@ -28,5 +30,5 @@ def map_rows(
         pieces: list[np.ndarray] = [np.ones((*array.shape[:-1], size), family.dtype) for array in arrays]
         for piece, array in zip(pieces, arrays, strict=True):
             piece[..., : count - first] = array[..., first : first + size]
-        results.append(_apply(function, static, family, *pieces))
+        results.append(_PROGRAMS[size](function, static, family, *pieces))
     return jax.tree.map(lambda *parts: np.concatenate([np.asarray(part) for part in parts], -1)[..., :count], *results)

@@ -5,7 +5,7 @@ those directions form a cone. Non-negative least squares projects onto a cone, w
 linear programme would, in microseconds for a small segment.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
@@ -29,7 +29,7 @@ class Separation(NamedTuple):
     limits: np.ndarray
     """Plus or minus infinity, NaN where even the sign is open, and 0 for a coefficient that stays finite."""
     origin: np.ndarray
-    """A typical row."""
+    """A typical row, or zeros."""
     tie: float
 
     def moves(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -38,11 +38,17 @@ class Separation(NamedTuple):
 
     def undetermined(self, columns: np.ndarray) -> np.ndarray:
         """Which rows have predictors that the finite coefficients do not fix."""
-        return (abs(self.flat @ columns).max(1) > self._noise(self.flat, columns)).any(0)
+        return (abs(_product(self.flat, columns)).max(1) > self._noise(self.flat, columns)).any(0)
 
     def _noise(self, directions: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        spread = self.tie * abs(columns - self.origin[:, None]) + _ROUNDING * abs(columns)
-        return (abs(directions) @ spread + self.tie * abs(directions @ self.origin)[..., None]).max(-2)
+        centred = columns - self.origin[:, None] if self.origin.any() else columns
+        spread = self.tie * abs(centred) + _ROUNDING * abs(columns)
+        return (_product(abs(directions), spread) + self.tie * abs(directions @ self.origin)[..., None]).max(-2)
+
+
+def _product(directions: np.ndarray, columns: Any) -> np.ndarray:
+    """`directions @ columns`, for sparse columns too."""
+    return (directions.reshape(-1, directions.shape[-1]) @ columns).reshape(*directions.shape[:-1], -1)
 
 
 def find_separation(

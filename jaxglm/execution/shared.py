@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from jaxglm.designs import Dense, Paired
-from jaxglm.execution.batches import fit_tile
+from jaxglm.execution.batches import tile_program
 from jaxglm.execution.columns import aligned_empty
-from jaxglm.execution.lanes import FIRST_TRY_STEPS, SUSPECT, round_up
+from jaxglm.execution.lanes import FIRST_TRY_STEPS, SUSPECT, is_small, round_up
 from jaxglm.execution.problem import Outcome, Problem
 from jaxglm.execution.threads import for_each, on_cpu, spans
 from jaxglm.model import Controls, Hints
@@ -48,7 +48,7 @@ def fit_shared(problem: Problem, lanes_of: Callable[[np.ndarray], Lanes], contro
     example = lanes_of(np.zeros(1, int))
     # Fits on the same rows and columns have the same basis, so the rank check costs next to nothing.
     common = example.same_rows and bool((problem.hints.free == problem.hints.free[0]).all())
-    careful = common or not model.layout.has_intercepts or controls.solver != "newton"
+    careful = common or model.needs_basis or controls.solver != "newton"
     controls = controls.replace(careful=careful, separation_tol=dtype.type(SUSPECT))
     if controls.solver == "newton":
         controls = controls.replace(max_steps=np.minimum(controls.max_steps, FIRST_TRY_STEPS))
@@ -67,7 +67,7 @@ def fit_shared(problem: Problem, lanes_of: Callable[[np.ndarray], Lanes], contro
     own |= {"metric": 0} if careful and not example.same_rows else {}
     row_axes = jax.tree.map(lambda _: None, fixed).replace(**own)
     hint_axes = Hints(0, None if common else 0, 0, 0, 0)
-    settings = jax.device_put((model, controls))
+    settings, fit_tile = jax.device_put((model, controls)), tile_program(is_small(count * rows * parameters))
 
     def fit(members: np.ndarray, stragglers: int) -> None:
         filled = np.resize(members, lanes)

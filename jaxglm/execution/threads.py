@@ -10,6 +10,8 @@ import jax
 import numpy as np
 import psutil
 
+from jaxglm.programs import untraced
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
@@ -18,6 +20,7 @@ Result = TypeVar("Result")
 def eager_settings() -> Iterator[None]:
     """Float64 and NumPy's rules, in this thread alone. NaN marks what is missing, so it raises no warning."""
     with (
+        untraced(),
         jax.enable_x64(True),
         jax.numpy_rank_promotion("allow"),
         jax.numpy_dtype_promotion("standard"),

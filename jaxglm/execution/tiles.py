@@ -15,6 +15,7 @@ from jaxglm.execution.columns import Columns, TiledColumns, aligned_empty
 from jaxglm.execution.problem import Outcome, Problem, Table, constant, is_constant, shares
 from jaxglm.execution.threads import for_each, in_parallel, spans, worker_count
 from jaxglm.model import Controls
+from jaxglm.programs import program
 from jaxglm.pytrees import Pytree, cast_floats, static
 from jaxglm.rows import Rows, RowSource, State, Summary, Totals, block_size, total_by_blocks
 from jaxglm.solvers.procedure import estimate, optimise
@@ -28,7 +29,7 @@ Tile = tuple[Rows, int]
 """Rows with a leading axis of blocks, and how many of the blocks are filled."""
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(program, static=(0, 1))
 def _tile_total(summary: Summary, exact: bool, tile: Tile, basis: Array | None, args: Any) -> Any:
     def of_block(number: Array) -> Totals:
         rows = jax.tree.map(lambda leaf: lax.dynamic_index_in_dim(leaf, number, keepdims=False), tile[0])
@@ -79,7 +80,7 @@ class Tiles(RowSource):
 
     def rebase(self, basis: Array, cancellation: Array) -> None:
         # Forming the new columns costs as much as a Hessian, on every pass. Mild combinations can do without.
-        self.basis, self.exact = basis, bool(np.asarray(cancellation) > np.finfo(basis.dtype).eps ** -0.2)
+        self.basis, self.exact = basis, bool(np.max(cancellation) > np.finfo(basis.dtype).eps ** -0.2)
         for sample in self._samples:
             sample.rebase(basis, cancellation)
 

@@ -17,7 +17,8 @@ class Widening:
             [np.tile(np.arange(width) < self.columns, model.family.width), np.ones(len(model.family.extras), bool)]
         )
         self.size, self.positions = len(real), np.flatnonzero(real)
-        self.model = model.replace(layout=jax.tree.map(self._more_columns, model.layout))
+        layout, penalty = jax.tree.map(self._more_columns, model.layout), model.penalty
+        self.model = model.replace(layout=layout, penalty=penalty and penalty.widened(self.added))
 
     def _more_columns(self, array: np.ndarray) -> np.ndarray:
         return np.concatenate([array, np.zeros((*array.shape[:-1], self.added), array.dtype)], -1)
@@ -44,7 +45,7 @@ class Widening:
         wide, own, columns = jax.tree.map(np.asarray, wide), self.positions, self.columns
         return wide._replace(
             params=wide.params[:, own],
-            cov=wide.cov[:, own[:, None], own],
+            root=wide.root[:, own[:, None], own],
             free=wide.free[:, own],
             null=None if wide.null is None else wide.null[:, :columns, :columns],
             norms=None if wide.norms is None else wide.norms[:, :columns],

@@ -189,6 +189,15 @@ class Likelihood(Family, Pytree):
         """The form of the family that a penalised fit uses."""
         return self
 
+    @property
+    def has_gauge(self) -> bool:
+        """Whether shifting every predictor alike changes no mean. The kernel then pulls their sum to zero."""
+        return False
+
+    def without_gauge(self) -> Self:
+        """The family without that pull, which only a ridge agrees with."""
+        return self
+
     # Fitting
 
     def kernel(self, y: Array, at: Point) -> Array:

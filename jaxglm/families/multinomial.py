@@ -64,6 +64,7 @@ def distinct_levels(levels: Iterable[Hashable] | None) -> tuple[Hashable, ...] |
 class Multinomial(Classes):
     symmetric: bool = static(default=False)
     """Whether the first class has a predictor too."""
+    gauged: bool = static(default=False)
     name = "multinomial"
 
     @property
@@ -71,7 +72,14 @@ class Multinomial(Classes):
         return tuple(f"{level}:" for level in self.classes[not self.symmetric :])
 
     def for_penalty(self) -> Self:
-        return self.replace(symmetric=True)
+        return self.replace(symmetric=True, gauged=True)
+
+    @property
+    def has_gauge(self) -> bool:
+        return self.gauged
+
+    def without_gauge(self) -> Self:
+        return self.replace(gauged=False)
 
     @property
     def offset_width(self) -> int:
@@ -89,7 +97,7 @@ class Multinomial(Classes):
     def kernel(self, y: Array, at: Point) -> Array:
         kernel = -self.deviance(y, at) / 2
         # Adding a constant to every predictor changes no probability. This term picks the fit that sums to zero.
-        return kernel - at.eta.mean(0) ** 2 if self.symmetric else kernel
+        return kernel - at.eta.mean(0) ** 2 if self.gauged else kernel
 
     def start(self, y: Array, offset: Array, rows: Averager) -> Point:
         logits = jnp.log(self.shares(y, rows))

@@ -19,13 +19,12 @@ def _cuts_and_slopes(family: Likelihood, params: Array) -> tuple[Array, Array]:
     return cuts(params), jax.vmap(slopes)(jnp.eye(len(params), dtype=params.dtype))
 
 
-def with_cuts(family: Likelihood, params: np.ndarray, cov: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The cuts and then the slopes of each group, and their covariance by the delta method."""
+def with_cuts(family: Likelihood, params: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The cuts and then the slopes of each group, and the root of their covariance by the delta method."""
     columns = params.shape[1] - len(family.extras)
     order = np.r_[0, columns : params.shape[1], 1:columns]
-    params, cov, count = params[:, order], cov[:, order[:, None], order], len(family.cut_names)
+    params, root, count = params[:, order], root[..., order], len(family.cut_names)
     cuts, slopes = map_rows(_cuts_and_slopes, family, params[:, :count].T)
     params[:, :count] = cuts.T
-    cov[:, :count] = slopes.T @ cov[:, :count]
-    cov[..., :count] = cov[..., :count] @ slopes.T.mT
-    return params, cov
+    root[..., :count] = root[..., :count] @ slopes.T.mT
+    return params, root

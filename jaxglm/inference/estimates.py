@@ -17,12 +17,13 @@ from jaxglm.families import Likelihood
 from jaxglm.inference import measures
 from jaxglm.inference.batch import Batch
 from jaxglm.inference.cuts import with_cuts
-from jaxglm.inference.predictor import Predictor
+from jaxglm.inference.predictor import Predictor, apply_by_group
+from jaxglm.inference.sandwich import MODEL_BASED, Covariance, filling
 from jaxglm.model import Controls, Model
 from jaxglm.solvers.status import Status
 
 Value = TypeVar("Value")
-_FROM_ROWS = ("nobs", "dispersion", "deviance", "null_deviance", "loglik")
+_FROM_ROWS = ("nobs", "dispersion", "deviance", "null_deviance", "loglik", "filling")
 _STATUS_WORDS = np.array([status.name.lower() for status in Status], object)
 
 
@@ -55,7 +56,15 @@ class Estimates:
     shrink: float | None = None
     """The strength with which the fits were pulled towards their pooled one."""
 
-    def __init__(self, model: Model, outcome: Outcome, batch: Batch | None, controls: Controls) -> None:
+    def __init__(
+        self,
+        model: Model,
+        outcome: Outcome,
+        batch: Batch | None,
+        controls: Controls,
+        covariance: Covariance = MODEL_BASED,
+    ) -> None:
+        self.covariance = covariance
         self.model, self.family, self.controls = model, model.family, controls
         self.raw, self.separations = outcome
         self.predictor = Predictor(model, outcome)
@@ -83,6 +92,9 @@ class Estimates:
         """Whether the estimates are pulled away from the maximum, so that the usual inference is invalid."""
         return self.model.penalty is not None or self.shrink is not None
 
+    def require_whole(self, feature: str) -> None:
+        """Refuse a feature that needs the information of every parameter, if the fit lacks that."""
+
     def forget_rows(self) -> None:
         """Compute what needs the training rows, then let them go."""
         for name in _FROM_ROWS:
@@ -92,17 +104,17 @@ class Estimates:
     def alone(self, group: int) -> "Estimates":
         """One of the fits, as a batch of one."""
         groups = np.array([group])
-        alone = Estimates(
-            self.model, self.predictor.outcome.take(groups), self._batch and self._batch.alone(group), self.controls
-        )
-        vars(alone).update({name: vars(self)[name][groups] for name in _FROM_ROWS if name in vars(self)})
+        outcome, batch = self.predictor.outcome.take(groups), self._batch and self._batch.alone(group)
+        alone = Estimates(self.model, outcome, batch, self.controls, self.covariance)
+        known = {name: vars(self)[name] for name in _FROM_ROWS if vars(self).get(name) is not None}
+        vars(alone).update({name: values[groups] for name, values in known.items()})
         return alone
 
     @lazy
     def pooled(self) -> "Estimates":
         """The one model of all the groups' rows."""
         batch = self.batch.pooled()
-        return Estimates(self.model, batch.fit(self.model, self.controls), batch, self.controls)
+        return Estimates(self.model, batch.fit(self.model, self.controls), batch, self.controls, self.covariance)
 
     @lazy
     def status(self) -> np.ndarray:
@@ -145,13 +157,13 @@ class Estimates:
 
     @lazy
     def _reported(self) -> tuple[np.ndarray, np.ndarray]:
-        """The coefficients, before any diverge, and their inverse information."""
+        """The coefficients, before any diverge, and their columns of `root`."""
         params = np.concatenate([self.predictor.link_coef.reshape(self.count, -1), self.predictor.extra], 1)
         if self.family.cut_names:
             params[:, 0] = self.predictor.coef[:, 0, 0]
-            return with_cuts(self.family, params, self.raw.cov)
+            return with_cuts(self.family, params, self.raw.root)
         own = slice(len(self.positions)) if self.model.layout.uses.all() else self.positions
-        return params[:, own], self.raw.cov[:, own][..., own]
+        return params[:, own], self.raw.root[..., own]
 
     @lazy
     def coef(self) -> np.ndarray:
@@ -164,18 +176,40 @@ class Estimates:
         return np.isin(self.raw.status, (Status.CONVERGED, Status.SEPARATION)) & (not self.is_penalised)
 
     @lazy
+    def filling(self) -> np.ndarray | None:
+        """The parameters' covariance is `root.T @ filling @ root`. None stands for the identity."""
+        return (
+            None
+            if self.covariance == MODEL_BASED
+            else filling(self.covariance, self.predictor, self.batch, self.df_model)
+        )
+
+    @lazy
     def _scale(self) -> np.ndarray:
-        """Each coefficient's factor on the root of the inverse information; NaN if it has no standard error."""
-        estimated = np.isfinite(self.coef) & (self._reported[1].diagonal(0, 1, 2) > 0)
-        return np.where(self.has_errors[:, None] & estimated, np.sqrt(self.dispersion)[:, None], np.nan)
+        """The factor on the coefficients' part of that. NaN where there are no valid standard errors."""
+        return np.where(self.has_errors, 1 if self.covariance.is_robust else self.dispersion, np.nan)
+
+    def _filled(self, roots: np.ndarray) -> np.ndarray:
+        return roots if self.filling is None else self.filling @ roots
+
+    def _variances(self, roots: np.ndarray) -> np.ndarray:
+        return np.einsum("gij,gij->gj", roots, self._filled(roots))
+
+    def variance(self, whitened: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """The variances of functions of the parameters, each given as a column of `root @ gradient`."""
+        filled = whitened if self.filling is None else apply_by_group(self.filling, groups, whitened)
+        return (whitened * filled).sum(0) * self._scale[groups]
 
     @lazy
     def cov(self) -> np.ndarray:
-        return self._reported[1] * self._scale[:, None] * self._scale[..., None]
+        roots, known = self._reported[1], 0 * self.se
+        return roots.mT @ self._filled(roots) * self._scale[:, None, None] + known[:, None] + known[..., None]
 
     @lazy
     def se(self) -> np.ndarray:
-        return np.sqrt(self._reported[1].diagonal(0, 1, 2)) * self._scale
+        roots = self._reported[1]
+        estimated = np.isfinite(self.coef) & roots.any(1)
+        return np.where(estimated, np.sqrt(self._variances(roots) * self._scale[:, None]), np.nan)
 
     @lazy
     def statistic(self) -> np.ndarray:
@@ -184,7 +218,7 @@ class Estimates:
     @property
     def uses_t(self) -> bool:
         """Whether tests and intervals use Student's t, rather than the normal distribution."""
-        return self.family.free_dispersion
+        return self.family.free_dispersion and not self.covariance.is_robust
 
     @lazy
     def p_value(self) -> np.ndarray:
@@ -211,7 +245,7 @@ class Estimates:
             return {name: np.full(self.count, float(value)) for name, value in family.aux(extra).items()}, {}
         values, slopes = map_rows(_aux_and_slopes, family, extra.T)
         errors = {}
-        for name, variance in zip(family.extras, self.raw.cov.diagonal(0, 1, 2)[:, -extra.shape[1] :].T, strict=True):
+        for name, variance in zip(family.extras, self._variances(self.raw.root[..., -extra.shape[1] :]).T, strict=True):
             valid = self.has_errors & np.isfinite(values[name]) & (variance > 0)
             errors[name] = np.where(valid, abs(slopes[name]) * np.sqrt(variance), np.nan)
         return values, errors

@@ -10,7 +10,7 @@ from jax import Array
 from jaxglm.execution.rowwise import map_rows
 from jaxglm.families import Likelihood
 from jaxglm.inference.estimates import Estimates
-from jaxglm.inference.predictor import Piece
+from jaxglm.inference.predictor import Piece, apply_by_group
 from jaxglm.inputs.recipe import Points
 
 
@@ -64,18 +64,14 @@ def _interval(family: Likelihood, eta: Array, extra: Array, dispersion: Array, s
 
 
 def _link_error(estimates: Estimates, piece: Piece) -> np.ndarray:
-    columns, groups = piece.columns, piece.groups
-    cov = estimates.raw.cov[:, : len(columns), : len(columns)]
-    if len(groups) == 1:
-        variance = (cov[groups[0]] @ columns * columns).sum(0)
-    else:
-        variance = sum(np.einsum("mq,qm->m", cov[groups, j], columns) * column for j, column in enumerate(columns))
-    valid = estimates.has_errors[groups] & np.isfinite(piece.eta[0])
-    return np.where(valid, np.sqrt(variance * estimates.dispersion[groups]), np.nan)
+    root = estimates.raw.root[..., : piece.columns.shape[0]]
+    variance = estimates.variance(apply_by_group(root, piece.groups, piece.columns), piece.groups)
+    return np.where(np.isfinite(piece.eta[0]), np.sqrt(variance), np.nan)
 
 
 def predict_interval(estimates: Estimates, points: Points, scale: str, level: float) -> Predictions:
     """Each row's estimate, standard error, and Wald limits, which are taken on the link scale."""
+    estimates.require_whole("predict_interval")
     critical, parts = estimates.critical_value(level), [np.empty((0, 4))]
     for piece in estimates.predictor.pieces(points, check=True):
         eta, se = piece.eta, _link_error(estimates, piece)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,12 +24,31 @@ class Piece(NamedTuple):
     rows: slice
     groups: np.ndarray
     """Each row's group, or one entry that holds for all."""
-    columns: np.ndarray
+    columns: Any
+    """Shape (p, m): a NumPy array, or a SciPy one if the design is sparse."""
     eta: np.ndarray
     """Shape (width, m). For a separated fit, predictors whose mean is the limit."""
     extra: np.ndarray
     undetermined: np.ndarray
     """Which rows lie outside what the training rows could estimate."""
+
+
+def apply_by_group(matrices: np.ndarray, groups: np.ndarray, columns: Any) -> np.ndarray:
+    """Each row's own group's matrix, from shape (groups, k, p), times that row: shape (k, m)."""
+    if len(groups) == 1:
+        one = matrices[groups[0]]
+        # BLAS would start threads for a product that is over before they wake.
+        return (
+            np.einsum("kp,pm->km", one, columns) if len(one) < 4 and isinstance(columns, np.ndarray) else one @ columns
+        )
+    if isinstance(columns, np.ndarray):
+        if matrices[0].size <= 256:
+            return np.einsum("mkp,pm->km", matrices.take(groups, 0), columns)
+        return np.stack([np.einsum("mp,pm->m", part.take(groups, 0), columns) for part in matrices.swapaxes(0, 1)])
+    entries = columns.tocoo()
+    owners = groups[entries.col]
+    parts = matrices.swapaxes(0, 1)
+    return np.stack([np.bincount(entries.col, part[owners, entries.row] * entries.data, len(groups)) for part in parts])
 
 
 class Predictor:
@@ -56,23 +75,20 @@ class Predictor:
 
     def pieces(self, points: Points, *, check: bool = False, on_link_scale: bool = False) -> Iterator[Piece]:
         """Evaluate rows a piece at a time. `check` looks for undetermined rows, which training rows never are."""
-        size = PIECE if self.coef[0].size <= 64 else PIECE // 8
+        size = PIECE if points.columns.is_sparse or self.coef[0].size <= 64 else PIECE // 8
         aliased = np.flatnonzero(self.outcome.estimates.null.any((0, 1))).tolist() if check else []
         coef = self.link_coef if on_link_scale else self.coef
         for rows in spans(points.columns.rows, size):
-            columns = points.columns.gather(rows)
+            columns = points.columns.matrix(rows)
             groups = np.zeros(1, int) if points.groups is None else points.groups[rows]
-            if points.groups is None:
-                eta = np.einsum("kp,pm->km", coef[0], columns) + points.offset[rows].T
-            else:
-                eta = np.einsum("mkp,pm->km", coef.take(groups, 0), columns) + points.offset[rows].T
+            eta = apply_by_group(coef, groups, columns) + points.offset[rows].T
             undetermined = np.zeros(eta.shape[1], bool)
-            for column in aliased:
-                undetermined |= self._off_the_span(columns, groups, column)
+            if aliased:
+                undetermined = self._off_the_span(columns, groups, aliased)
             for separation, members in self._separated(groups):
-                move, noise = separation.moves(columns[:, members])
+                move, noise = separation.moves(own := columns[:, members])
                 if check:
-                    undetermined[members] |= separation.undetermined(columns[:, members]) & (abs(move) <= noise).all(0)
+                    undetermined[members] |= separation.undetermined(own) & (abs(move) <= noise).all(0)
                 if on_link_scale and self.model.family.cut_names:
                     move = move - separation.direction[:, :1]
                 limit = Likelihood.limit if on_link_scale else type(self.model.family).limit
@@ -82,19 +98,22 @@ class Predictor:
 
     def grid(self, columns: Columns, groups: np.ndarray) -> np.ndarray:
         """Some groups' predictors for the same rows, without offsets: shape (groups, width, n)."""
-        values = columns.gather(slice(None))
-        eta = np.einsum("gkp,pn->gkn", self.coef[groups], values)
+        values, coef = columns.matrix(slice(None)), self.coef[groups]
+        eta = (coef.reshape(-1, columns.width) @ values).reshape(*coef.shape[:2], -1)
         for position, group in enumerate(groups.tolist()):
             if separation := self.outcome.separations.get(group):
                 eta[position] = self.model.family.limit(eta[position], *separation.moves(values))
         return eta
 
-    def _off_the_span(self, columns: np.ndarray, groups: np.ndarray, aliased: int) -> np.ndarray:
-        """Which rows break the linear relation that made a column aliased."""
-        estimates, precision = self.outcome.estimates, self.model.layout.precision[:, None]
-        relation = estimates.null[groups, :, aliased].T
-        slack = np.maximum(10 * precision, 1e-9) * abs(relation) * (abs(columns) + estimates.norms[groups].T)
-        return abs((relation * columns).sum(0)) > slack.sum(0)
+    def _off_the_span(self, columns: Any, groups: np.ndarray, aliased: list[int]) -> np.ndarray:
+        """Which rows break a linear relation that made a column aliased."""
+        estimates, off = self.outcome.estimates, np.zeros(columns.shape[1], bool)
+        for some in spans(len(aliased), 64):
+            relations = estimates.null[..., aliased[some]].mT
+            sizes = np.maximum(10 * self.model.layout.precision, 1e-9) * abs(relations)
+            slack = apply_by_group(sizes, groups, abs(columns)) + (sizes @ estimates.norms[..., None])[groups, :, 0].T
+            off |= (abs(apply_by_group(relations, groups, columns)) > slack).any(0)
+        return off
 
     def _separated(self, groups: np.ndarray) -> Iterator[tuple[Separation, np.ndarray | slice]]:
         separations = self.outcome.separations

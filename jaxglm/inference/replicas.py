@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxglm.execution.columns import Columns
-from jaxglm.execution.fitting import fit_groups, is_settled
+from jaxglm.execution.fitting import fit_groups, is_settled, is_tall
 from jaxglm.execution.problem import Outcome, Problem, default_hints, gather, is_constant
 from jaxglm.execution.progress import progress_bar
 from jaxglm.execution.shared import Lanes, fit_shared
@@ -93,6 +93,7 @@ class Replicas(Batch):
             own(values["freq_weights"]),
             own(values["trials"]),
             source_rows=rows if sample.source_rows is None else sample.source_rows[rows],
+            clusters=tuple(codes[rows] for codes in sample.clusters),
         )
         return Batch(ragged, len(fits), self.dtype, least_width=self.least_width)
 
@@ -123,7 +124,8 @@ class Replicas(Batch):
         with progress_bar(self.count, self.progress) as advance:
             problem = Problem(self.table(model), None, np.zeros(1, int), model, given, self.dtype, advance=advance)
             outcome, pending = Outcome.empty(problem), totals > 0
-            if runner is fit_groups and self.cells.column is None:
+            bulky = self.sample.points.columns.is_sparse and is_tall(len(self.sample.y), len(model.layout.intercept))
+            if runner is fit_groups and self.cells.column is None and not bulky:
                 fit_shared(problem, self.lanes, controls, outcome)
                 pending &= ~is_settled(problem, outcome)
             for fits in self.chunks(np.flatnonzero(pending)):

@@ -4,23 +4,21 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxglm.designs import Dense
 from jaxglm.execution.columns import aligned_empty
 from jaxglm.execution.progress import Advance, progress_bar
 from jaxglm.execution.rowwise import map_rows
 from jaxglm.execution.threads import for_each, on_cpu, spans
-from jaxglm.families import Likelihood
 from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.influence import row_derivatives
 from jaxglm.inference.replicas import Replicas
 from jaxglm.inputs.matrices import Cells, Matrix
 from jaxglm.linalg import dot
 from jaxglm.model import Layout, Model, column_precision
-from jaxglm.objective import information_loss, total_loss
-from jaxglm.rows import Rows
+from jaxglm.objective import Curvature
+from jaxglm.programs import program
 
 _ALIASED = 1e-9
 """The share of a candidate's information, left once the controls have had theirs, that is rounding error."""
@@ -48,20 +46,6 @@ def _unknown(count: int) -> Scanned:
     return Scanned(np.full(count, np.nan), np.full(count, np.nan), np.full(count, np.inf), np.full(count, "", object))
 
 
-def _row_derivatives(
-    family: Likelihood, y: Array, eta: Array, extra: Array, weights: Array, precision: Array
-) -> tuple[Array, Array]:
-    """Each row's score in eta, and its information in eta and the extras, shape (1 + A, 1 + A, n)."""
-    rows, point = Rows(Dense(y), y, weights, eta, precision), jnp.concatenate([eta, extra])
-    curved = information_loss(rows, family, eta, extra)
-    slope = jax.grad(lambda at: curved(at[:1], at[1:]))
-    directions = jnp.eye(len(point), dtype=y.dtype)[..., None]
-    information = jax.vmap(lambda along: jax.jvp(slope, (point,), (jnp.broadcast_to(along, point.shape),))[1])(
-        directions
-    )
-    return -jax.grad(total_loss, 2)(rows, family, eta, extra)[0], information
-
-
 def _score_weights(null: Estimates) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Rows whose products with a candidate give its score and its overlap with the controls; those overlaps' signs;
     and the rows' information."""
@@ -71,7 +55,14 @@ def _score_weights(null: Estimates) -> tuple[np.ndarray, np.ndarray, np.ndarray]
         for parts in zip(*((p.eta, p.extra) for p in null.predictor.pieces(sample.points)), strict=True)
     )
     derivatives = map_rows(
-        _row_derivatives, null.family, sample.y, eta, extra, sample.likelihood_weights, sample.weights
+        row_derivatives,
+        null.family,
+        sample.y,
+        eta,
+        extra,
+        sample.likelihood_weights,
+        sample.weights,
+        static=(Curvature.EXPECTED,),
     )
     score, information = (np.where(np.isfinite(eta[0]), values, 0) for values in derivatives)
     columns = sample.points.columns.gather(slice(None))[null.raw.free[0, : sample.points.columns.width]]
@@ -85,10 +76,10 @@ def _score_weights(null: Estimates) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     values, vectors = np.linalg.eigh(whole * scale * scale[:, None])
     kept = abs(values) > 1e-11
     overlaps = (vectors[:, kept] / np.sqrt(abs(values[kept]))).T @ (loadings * scale[:, None])
-    return np.concatenate([score[None] * null.kernel_dispersion, overlaps]), np.sign(values[kept]), information[0, 0]
+    return np.concatenate([score[:1] * null.kernel_dispersion, overlaps]), np.sign(values[kept]), information[0, 0]
 
 
-@jax.jit
+@program
 def _products(candidates: Array, origin: Array, loadings: Array, information: Array) -> tuple[Array, Array]:
     shifted = candidates.astype(loadings.dtype) - origin
     return dot(loadings, shifted), dot(information, shifted * shifted)

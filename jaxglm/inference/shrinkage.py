@@ -44,14 +44,14 @@ def fit_shrunk(batch: Batch, pooled: Estimates, controls: Controls, strength: fl
     """Fit each segment. The extras stay at their pooled values."""
     raw, count, points = pooled.raw, batch.count, batch.sample.points
     size = pooled.model.layout.uses.size
-    free = raw.free[0] & (np.arange(raw.free.shape[1]) < size) & (raw.cov[0].diagonal() > 0)
+    free = raw.free[0] & (np.arange(raw.free.shape[1]) < size) & raw.root[0].any(0)
     pieces = pooled.predictor.pieces(points._replace(groups=None))
     centred = points._replace(offset=np.concatenate([piece.eta.T for piece in pieces]))
     batch = dataclasses.replace(batch, sample=batch.sample._replace(points=centred))
 
-    cov = raw.cov[0][np.ix_(free, free)]
+    cov = raw.root[0][:, free].T @ raw.root[0][:, free]
     scale = np.outer(*[np.sqrt(cov.diagonal())] * 2)
-    information = np.zeros(raw.cov.shape[1:])
+    information = np.zeros(raw.root.shape[1:])
     information[np.ix_(free, free)] = np.linalg.inv(cov / scale) / scale / (pooled.nobs * pooled.kernel_dispersion)
     outcome = batch.fit(
         pooled.model.replace(penalty=None, firth=False, anchored=True),

@@ -1,4 +1,4 @@
-"""The labels of `by=`."""
+"""The labels of `by=`, `cluster=` and `absorb=`."""
 
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -31,7 +31,7 @@ class Grouping(NamedTuple):
         return factorize(variables)
 
 
-def read_by(frame: Frame, by: Any) -> tuple[list[str], list[Variable], bool]:
+def read_by(frame: Frame, by: Any, option: str = "by") -> tuple[list[str], list[Variable], bool]:
     """Headings, variables, and whether they were named. `by` is a name, an array, or a list of either."""
     listed = isinstance(by, list | tuple) and len(by) > 0
     named = (
@@ -45,7 +45,11 @@ def read_by(frame: Frame, by: Any) -> tuple[list[str], list[Variable], bool]:
         source if isinstance(source, str) else f"group{number or ''}"
         for number, source in enumerate(sources, len(sources) > 1)
     ]
-    return names, [frame.option("by", source) for source in sources], all(isinstance(source, str) for source in sources)
+    return (
+        names,
+        [frame.option(option, source) for source in sources],
+        all(isinstance(source, str) for source in sources),
+    )
 
 
 def read_clusters(cluster: Any, data: Any, rows: int, index: np.ndarray | None) -> np.ndarray | None:
@@ -60,10 +64,25 @@ def read_clusters(cluster: Any, data: Any, rows: int, index: np.ndarray | None) 
     variable = frame.option("cluster", cluster)
     if variable.missing is not None and variable.missing[... if index is None else index].any():
         raise ValueError(f"{variable.title} is missing in some rows that the fit used")
-    codes, labels = factorize([variable.take(index)])
-    if len(labels) < 2:
-        raise ValueError(f"{variable.title} must have at least two clusters")
-    return codes
+    return cluster_codes([variable.take(index)])[0]
+
+
+def cluster_codes(variables: list[Variable]) -> tuple[np.ndarray, ...]:
+    """`Sample.clusters`, from no, one or two labels for each row."""
+    if len(variables) > 2:
+        raise ValueError(f"cluster takes one or two columns, not {len(variables)}")
+    codes = []
+    for variable in variables:
+        own, labels = _factorize(variable)
+        if len(labels) < 2:
+            raise ValueError(f"{variable.title} must have at least two clusters")
+        codes.append(own.astype(np.int64))
+    return (*codes, combine_codes(*codes)) if len(codes) == 2 else tuple(codes)
+
+
+def combine_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A code for each pair that occurs, in order."""
+    return pd.factorize(first.astype(np.int64) * (int(second.max(initial=0)) + 1) + second, sort=True)[0]
 
 
 def factorize(variables: list[Variable]) -> tuple[np.ndarray, pd.Index]:
@@ -72,8 +91,8 @@ def factorize(variables: list[Variable]) -> tuple[np.ndarray, pd.Index]:
     if len(parts) == 1:
         return parts[0]
     codes = parts[0][0]
-    for more, labels in parts[1:]:
-        codes = pd.factorize(codes.astype(np.int64) * len(labels) + more, sort=True)[0]
+    for more, _ in parts[1:]:
+        codes = combine_codes(codes, more)
     example = np.zeros(codes.max(initial=-1) + 1, int)
     example[codes] = np.arange(len(codes))
     return codes, pd.MultiIndex([labels for _, labels in parts], [part[example] for part, _ in parts])

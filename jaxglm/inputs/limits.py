@@ -26,7 +26,7 @@ def memory_limit() -> int:
     return min(_machine_memory() - used.rss, cap - used.vms if cap > 0 else _machine_memory())
 
 
-def check_size(rows: int, columns: int, coefficients: int, groups: int = 1, culprit: str = "") -> None:
+def check_size(rows: int, columns: float, coefficients: int, groups: int = 1, culprit: str = "") -> None:
     """Raise if a dense design and its covariance matrices would be too large. `culprit` names the likely cause."""
     needed = 8 * (rows * columns + (_WORKING_MATRICES + 3 * groups) * coefficients**2)
     if coefficients <= MAX_COEFFICIENTS and (needed < 1 << 27 or needed <= memory_limit()):

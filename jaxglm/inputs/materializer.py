@@ -1,5 +1,7 @@
-"""formulaic's pandas materializer, made strict, and made to hand over its columns without joining them."""
+"""formulaic's pandas materializer, made strict, and made to keep factors as codes."""
 
+import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,6 +16,7 @@ from formulaic.utils.layered_mapping import LayeredMapping
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from jaxglm.alerts import listing
+from jaxglm.execution.blocks import Coded, Slot
 from jaxglm.inputs.expressions import FUNCTIONS, Expression
 from jaxglm.inputs.limits import check_size
 from jaxglm.inputs.text import check_not_id
@@ -114,20 +117,43 @@ class Materializer(PandasMaterializer):
         return super()._build_model_matrix(spec, drop_rows)
 
     def _check_width(self) -> None:
-        """Refuse too many levels now, when they are known but not yet expanded into columns."""
+        """Refuse too many levels now, when they are known but have no names or columns yet."""
         widths = {
             str(term): math.prod(self._widths.get(factor.expr, 1) for factor in term.factors)
             for term in self.spec.formula
         }
         widest, width = max(widths, key=widths.__getitem__), sum(widths.values())
         advice = (
-            f"The term {widest} makes {widths[widest]:,} columns: drop it if it is an ID, "
-            "merge its rare levels, or fit a model for each level with by=."
+            f"The term {widest} makes {widths[widest]:,} columns: drop it if it is an ID, merge its rare levels, "
+            "absorb it with absorb=, or fit a model for each level with by=."
         )
-        # formulaic's columns and the fit's own copy of them exist at the same time.
-        check_size(self.nrows, 2 * width, width, culprit=advice)
+        check_size(self.nrows, len(widths), width, culprit=advice)
         for name in sorted(self.categorical - self.expressions.keys()):
             check_not_id(name, self.variables[name])
+
+    def _encode_evaled_factor(
+        self, factor: Any, spec: ModelSpec, drop_rows: Sequence[int], reduced_rank: bool = False
+    ) -> dict[str, Any]:
+        """formulaic encodes each level of a factor once, and the rows keep their codes."""
+        if factor.expr not in self.categorical:
+            return super()._encode_evaled_factor(factor, spec, drop_rows, reduced_rank)
+        labels = pd.Categorical(factor.values.__wrapped__)
+        levels = pd.Series(pd.Categorical.from_codes(range(len(labels.categories)), dtype=labels.dtype))
+        each_once = factor.replace(values=FactorValues(levels, metadata=factor.metadata))
+        coding = super()._encode_evaled_factor(each_once, spec, drop_rows, reduced_rank)
+        return dict.fromkeys(coding, self._coded(labels.codes, list(coding.values()))) if coding else {}
+
+    def _coded(self, codes: np.ndarray, coding: list[Any]) -> Coded:
+        """`coding` holds each column's value at each level. Contrasts other than treatment need several slots."""
+        matrix = np.array([np.asarray(column) for column in coding]).T
+        used, slots = matrix != 0, []
+        count = int(used.sum(1).max())
+        check_size(self.nrows, 2 * count, len(coding), culprit="Only treatment contrasts keep a large factor small.")
+        for columns in (used.argmax(1)[None] if count == 1 else np.argsort(~used, 1, stable=True).T)[: max(count, 1)]:
+            values = np.take_along_axis(matrix, columns[:, None], 1)[:, 0].astype(float)
+            positions = np.where(values != 0, columns, len(coding)).astype(np.int32)
+            slots.append(Slot(positions.take(codes), None if np.isin(values, (0, 1)).all() else values.take(codes)))
+        return Coded(slots, len(coding))
 
     def _flatten_encoded_evaled_factor(self, name: str, values: FactorValues[Any]) -> dict[str, Any]:
         """formulaic would drop a level such as `__other__`, which merges it with the reference level."""
@@ -137,10 +163,25 @@ class Materializer(PandasMaterializer):
         return {pattern.format(name=name, field=level): column for level, column in values.items()}
 
     def _get_columns_for_term(self, factors: list[dict[str, Any]], spec: ModelSpec, scale: float = 1) -> dict[str, Any]:
-        return factors[0] if len(factors) == 1 and scale == 1 else super()._get_columns_for_term(factors, spec, scale)
+        """All the columns of a term with a factor in it share one `Coded` block."""
+        if (len(factors) == 1 and scale == 1) or not all(factors):
+            return min(factors, key=len)
+        parts = [list(columns.values()) for columns in factors]
+        if not any(isinstance(part[0], Coded) for part in parts):
+            return super()._get_columns_for_term(factors, spec, scale)
+        parts += [[np.full(self.nrows, scale)]] if scale != 1 else []
+        blocks = (
+            p[0] if isinstance(p[0], Coded) else Coded.of_numbers([np.asarray(v, float) for v in p]) for p in parts
+        )
+        names = (":".join(reversed(product)) for product in itertools.product(*reversed(factors)))
+        return dict.fromkeys(names, functools.reduce(Coded.times, blocks))
 
     def _combine_columns(self, cols: Sequence[tuple[str, Any]], spec: ModelSpec, drop_rows: Sequence[int]) -> Any:
-        return [np.asarray(values) for _, values in cols]
+        blocks: list[Any] = []
+        for _, values in cols:
+            if not (isinstance(values, Coded) and blocks and values is blocks[-1]):
+                blocks.append(values if isinstance(values, Coded) else np.asarray(values))
+        return blocks
 
 
 def _labels(values: Any) -> pd.Series:

@@ -14,6 +14,7 @@ from jaxglm.penalties import Penalty, check_penalty
 
 Source = Any
 """The name of a column, or one value for each row."""
+_COVARIANCES = ("expected", "observed", "HC0", "HC1", "HC2", "HC3")
 
 
 class Options(TypedDict, total=False):
@@ -33,6 +34,12 @@ class Options(TypedDict, total=False):
     """Fit one model for each distinct label, or combination of labels."""
     shrink: float | str | bool
     """With `by`: pull each segment towards the pooled fit with this many rows' weight, or "auto" to choose."""
+    cov: str
+    """Standard errors from "expected" information (the default), "observed" information, or "HC0" to "HC3"."""
+    cluster: Source
+    """Standard errors that allow for dependence within the groups of one or two labels."""
+    absorb: Source
+    """One or more factors whose levels get an effect each, but no coefficient."""
     zero: Any
     """The zero part of a two-part family: a formula for `glm`, a matrix for `fit`. By default, the count part's."""
     penalty: Penalty | None
@@ -76,7 +83,8 @@ def refuse(options: Options, where: str, *names: str) -> None:
 
 def named_columns(options: Options) -> set[str]:
     """The columns that options name. A dot in a formula leaves them out."""
-    sources = [options.get(name) for name in ("weights", "freq_weights", "offset", "exposure", "trials", "by")]
+    per_row = ("weights", "freq_weights", "offset", "exposure", "trials", "by", "cluster", "absorb")
+    sources = [options.get(name) for name in per_row]
     listed = (source if isinstance(source, list | tuple) else [source] for source in sources)
     return {name for names in listed for name in names if isinstance(name, str)}
 
@@ -101,10 +109,12 @@ def read_controls(options: Options) -> Controls:
 
 def check_combination(options: Options, family: Likelihood) -> None:
     """Refuse options that the family, or another option, rules out."""
-    penalty = check_penalty(options.get("penalty"))
+    penalty = check_penalty(options.get("penalty"), options.get("solver", "newton"))
     if "trials" in options and not family.takes_trials:
         raise ValueError(f"trials is for binomial families, not {family.name}")
     if "shrink" in options:
+        if penalty is not None and not penalty.is_smooth:
+            raise ValueError("shrink cannot be combined with a penalty that has a lasso part or bounds")
         if "by" not in options:
             raise ValueError("shrink pulls segments towards their pooled fit, so it needs by")
         if options["shrink"] is not True and options["shrink"] != "auto":
@@ -115,8 +125,22 @@ def check_combination(options: Options, family: Likelihood) -> None:
         raise ValueError(f"start cannot be used with the {family.name} family")
     if "exposure" in options and not family.takes_exposure:
         raise ValueError(f"exposure needs a log link, but the family is {family}; use offset")
+    _check_covariance(options, family)
     if options.get("firth"):
         if not family.takes_firth:
             raise ValueError(f"firth is for the binomial and poisson families, not {family.name}")
         if penalty is not None or options.get("solver", "newton") != "newton":
             raise ValueError(f"firth cannot be combined with {'penalty' if penalty else 'a solver other than newton'}")
+
+
+def _check_covariance(options: Options, family: Likelihood) -> None:
+    cov, given = options.get("cov", "expected"), [name for name in ("cov", "cluster") if name in options]
+    if not isinstance(cov, str) or cov not in _COVARIANCES:
+        raise ValueError(f"cov must be one of {', '.join(map(repr, _COVARIANCES))}, not {cov!r}")
+    for other in ("penalty", "shrink"):
+        if given and other in options:
+            raise ValueError(f"{given[0]} cannot be combined with {other}, which leaves no valid standard errors")
+    if cov in ("HC2", "HC3"):
+        refuse(options, f"cov={cov!r}; use 'HC0' or 'HC1'", "cluster", "absorb")
+        if family.takes_zero or family.response in ("classes", "ranks"):
+            raise ValueError(f"cov={cov!r} needs leverages, which the {family.name} family lacks; use 'HC0' or 'HC1'")

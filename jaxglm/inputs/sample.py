@@ -12,7 +12,7 @@ from jaxglm.execution.problem import constant, gather, is_constant
 from jaxglm.families import Likelihood
 from jaxglm.inputs.encoders import INTERCEPT
 from jaxglm.inputs.frames import Frame
-from jaxglm.inputs.groups import Grouping, factorize, read_by
+from jaxglm.inputs.groups import Grouping, cluster_codes, factorize, read_by
 from jaxglm.inputs.limits import check_size
 from jaxglm.inputs.options import Options, read_dtype
 from jaxglm.inputs.recipe import Offsets, Points, Recipe, complete_rows
@@ -35,12 +35,16 @@ class Sample(NamedTuple):
     """Among the complete rows, which count. None if all do."""
     source_rows: np.ndarray | None = None
     """Where the rows stood in the input. None if that had no others."""
+    clusters: tuple[np.ndarray, ...] = ()
+    """Each row's cluster as a code: one array, or for two-way clusters three, the last for their intersection."""
 
     def take(self, index: np.ndarray) -> "Sample":
         """Some of the rows."""
         y, weights, freq_weights, trials = (gather(values, index) for values in self[1:5])
         source_rows = index if self.source_rows is None else self.source_rows[index]
-        return Sample(self.points.take(index), y, weights, freq_weights, trials, source_rows=source_rows)
+        clusters = tuple(codes[index] for codes in self.clusters)
+        points = self.points.take(index)
+        return Sample(points, y, weights, freq_weights, trials, source_rows=source_rows, clusters=clusters)
 
     @property
     def likelihood_weights(self) -> np.ndarray:
@@ -86,6 +90,7 @@ def read_sample(
     given: Any = options
     multipliers = {name: frame.option(name, given[name]) for name in _MULTIPLIERS if name in options}
     names, labels, by_name = read_by(frame, options["by"]) if "by" in options else ([], [], False)
+    clusters = read_by(frame, options["cluster"], "cluster")[1] if "cluster" in options else []
     offsets = Offsets.read(frame, options.get("offset"), options.get("exposure"))
     used = [
         *(source.variables if source else ()),
@@ -94,6 +99,7 @@ def read_sample(
         *offsets.offset,
         *offsets.exposure,
         *labels,
+        *clusters,
     ]
     index = complete_rows(used)
     rows = frame.rows if index is None else len(index)
@@ -141,15 +147,19 @@ def read_sample(
         )
     if not all(any(term.columns for term in encoder.terms) for encoder in recipe.encoders):
         raise ValueError("the model has no columns: give it a term or an intercept")
-    check_size(rows, width, width * family.width, 1 if groups is None else len(keys))
+    sparse = complete.columns.is_sparse
+    check_size(
+        rows, 2 * complete.columns.entries if sparse else width, width * family.width, len(keys) if labels else 1
+    )
 
-    tiled = groups is None and is_tall(count, width)
+    tiled = groups is None and is_tall(count, width) and not sparse
     dtype = read_dtype(options)
     points = _copy(
         complete, kept, TiledColumns(complete.columns, kept, dtype) if tiled else complete.columns.copied(kept, dtype)
     )
     idle = None if kept is None else np.flatnonzero(~counted)
     weights, freq_weights, trials = (factors.get(name, constant(1, count)) for name in _MULTIPLIERS)
+    source_rows = index if kept is None else kept if index is None else index[kept]
     sample = Sample(
         points,
         y,
@@ -158,7 +168,8 @@ def read_sample(
         trials,
         idle=None if idle is None else _copy(complete, idle, complete.columns.copied(idle, dtype)),
         counted=None if kept is None else counted,
-        source_rows=index if kept is None else kept if index is None else index[kept],
+        source_rows=source_rows,
+        clusters=cluster_codes([variable.take(source_rows) for variable in clusters]),
     )
     return sample, family, Provenance(None, event, frame.rows - rows, rows - count, frame.rows)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jaxglm.alerts import listing
+from jaxglm.inference.sandwich import MODEL_BASED
 from jaxglm.results.base import Study
 from jaxglm.results.outcomes import count_statuses, explain
 
@@ -53,6 +54,8 @@ def _heading(study: Study) -> Iterator[str]:
         yield f"Event:   {provenance.event}"
     if model.penalty is not None or model.firth:
         yield f"Penalty: {model.penalty or 'Firth'}"
+    if study.estimates.covariance != MODEL_BASED:
+        yield f"Errors:  {study.estimates.covariance}"
     if study.estimates.shrink is not None:
         yield f"Shrunk towards the pooled fit with the weight of {study.estimates.shrink:,.4g} rows"
 

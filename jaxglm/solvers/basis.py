@@ -6,13 +6,13 @@ on the earlier columns, and the next round measures what is left of them from th
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxglm.linalg import diagonal, dot, eliminate, epsilon
 from jaxglm.model import Layout
-from jaxglm.rows import Rows, RowSource, Totals
+from jaxglm.programs import bookkeeping, program
+from jaxglm.rows import RowSource
 
 _MAX_ROUNDS = 8
 
@@ -26,29 +26,31 @@ class Basis(NamedTuple):
     """For each aliased column, a combination of columns that is zero in every row."""
     norms: Array
     cancellation: Array
+    """For each new column, how many times its size its terms are. Infinite for a suspect."""
     rounds: Array
     running: Array
 
 
-def _gram(rows: Rows, basis: Array) -> Totals:
-    assert rows.metric is not None
-    return Totals(rows.rebased(basis).design.gram(rows.metric[None])[0])
-
-
-@jax.jit
+@bookkeeping
 def _init(wanted: Array, like: Array) -> Basis:
     matrix = jnp.diag(wanted.astype(like.dtype))
     return Basis(
-        matrix, wanted, jnp.zeros_like(matrix), jnp.zeros_like(like), like.max(), jnp.int32(0), jnp.ones((), bool)
+        matrix,
+        wanted,
+        jnp.zeros_like(matrix),
+        jnp.zeros_like(like),
+        jnp.zeros_like(like),
+        jnp.int32(0),
+        jnp.ones((), bool),
     )
 
 
-@jax.jit
+@program
 def _refine(state: Basis, gram: Array, layout: Layout, ridge: Array | None) -> Basis:
     matrix, eps = state.matrix, epsilon(gram)
     norms = jnp.where(state.rounds == 0, jnp.sqrt(diagonal(gram)), state.norms)
     if ridge is not None:
-        gram = gram + dot(matrix.T * ridge, matrix)
+        gram = gram + dot(matrix.T * ridge if ridge.ndim == 1 else dot(matrix.T, ridge), matrix)
     gram = jnp.where((layout.uses[:, :, None] & layout.uses[:, None]).any(0), gram, 0)
     squares = diagonal(gram)
     noise = dot(layout.precision * norms, abs(matrix)) ** 2
@@ -65,13 +67,14 @@ def _refine(state: Basis, gram: Array, layout: Layout, ridge: Array | None) -> B
     null = jnp.where(aliased, residuals, state.null)
     rounds = state.rounds + 1
     matrix = jnp.where(kept[:, None], matrix, 0)
-    return Basis(matrix, kept, null, norms, dot(norms, abs(matrix)).max(), rounds, unfinished & (rounds < _MAX_ROUNDS))
+    cancellation = jnp.where(kept & (pivots <= floors), jnp.inf, dot(norms, abs(matrix)))
+    return Basis(matrix, kept, null, norms, cancellation, rounds, unfinished & (rounds < _MAX_ROUNDS))
 
 
 def find_basis(source: RowSource, layout: Layout, wanted: Array, ridge: Array | None) -> Basis:
     """The basis of the `wanted` columns. A ridge counts as further rows, so that penalised columns are not aliased."""
 
     def refine(state: Basis) -> Basis:
-        return _refine(state, source.total(_gram, state.matrix).sums, layout, ridge)
+        return _refine(state, source.gram(state.matrix, state.cancellation), layout, ridge)
 
     return source.iterate(refine, _init(wanted, layout.precision))

@@ -1,12 +1,12 @@
 """Optima at an infinite value of one parameter, where the family turns into a simpler one."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxglm.families.likelihood import Edge
 from jaxglm.model import Model
 from jaxglm.objective import Evaluation, parameter_owners
+from jaxglm.programs import bookkeeping
 from jaxglm.pytrees import Pytree, static
 
 
@@ -39,7 +39,7 @@ class EdgeWatch(Pytree):
         return jnp.where(self.anchor, self.edge.value, jnp.where(self.members, 0, params))
 
 
-@jax.jit
+@bookkeeping
 def _anchor(model: Model, members: Array) -> Array:
     intercepts = (model.layout.uses & model.layout.intercept).ravel()
     return members & jnp.pad(intercepts, (0, len(model.family.extras)), constant_values=True)

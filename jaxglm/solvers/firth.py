@@ -9,8 +9,9 @@ from jax import Array
 from jaxglm.families.likelihood import Likelihood
 from jaxglm.linalg import epsilon
 from jaxglm.objective import Curvature, Evaluation, Objective, expected_loss, predictors, row_curvature
+from jaxglm.programs import bookkeeping
 from jaxglm.rows import Rows, Totals
-from jaxglm.solvers.newton import Factor, factorise
+from jaxglm.solvers.factor import Factor, factorise
 
 
 def _adjustment(rows: Rows, family: Likelihood, params: Array, root: Array) -> Totals:
@@ -26,7 +27,7 @@ def _adjustment(rows: Rows, family: Likelihood, params: Array, root: Array) -> T
     return Totals((-rows.design.rmatvec(reach * slope)[0] / 2, rows.design.gram(reach * information**2)[0]))
 
 
-@jax.jit
+@bookkeeping
 def _adjusted(plain: Evaluation, factor: Factor, gradient: Array, hessian: Array, total_weight: Array) -> Evaluation:
     assert plain.hessian is not None
     penalty = -factor.log_determinant / (2 * total_weight)

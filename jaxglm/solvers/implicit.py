@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxglm.pytrees import Tree
-from jaxglm.solvers.newton import Factor
+from jaxglm.solvers.factor import Factor
 
 
 def gate(ok: Array, inputs: Tree) -> Tree:

@@ -5,61 +5,22 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxglm.linalg import diagonal, dot, eliminate, epsilon
+from jaxglm.linalg import diagonal, dot, epsilon
 from jaxglm.model import Controls
 from jaxglm.objective import Curvature, Evaluation, Objective
+from jaxglm.programs import bookkeeping, program
 from jaxglm.pytrees import Pytree, select, static
 from jaxglm.solvers.edges import EdgeWatch
+from jaxglm.solvers.factor import Factor, conditioning_limit, factorise, singular_limit
+from jaxglm.solvers.proximal import Restraint, proximal_step
 from jaxglm.solvers.status import RUNNING, Status
 
 _MAX_BACKTRACKS = 50
 _MAX_SINGULAR_STEPS = 30
-
-
-class Factor(NamedTuple):
-    """`root.T @ root` inverts a Hessian over the free parameters, or a positive definite matrix near it."""
-
-    root: Array
-    log_determinant: Array
-    conditioning: Array
-    """The smallest pivot, in size and relative to its diagonal entry."""
-    definite: Array
-
-    def solve(self, vector: Array) -> Array:
-        """The inverse times a vector."""
-        return dot(dot(self.root, vector), self.root)
-
-
-def conditioning_limit(like: Array) -> float:
-    """Below this conditioning an inverse has lost over half its digits."""
-    return epsilon(like) ** 0.45
-
-
-def _singular(like: Array) -> float:
-    """Below this conditioning a pivot is rounding error."""
-    return epsilon(like) ** 0.82
-
-
-@jax.jit
-def factorise(hessian: Array, free: Array, least_scale: Array | float = 0.0) -> Factor:
-    """Factor a Hessian. Each pivot is judged against its diagonal entry, or against `least_scale` if that is more."""
-    hessian = jnp.where(free & free[:, None], hessian, 0)
-    scale = jnp.maximum(abs(diagonal(hessian)), least_scale)
-    scale = jnp.where(scale > 0, scale, 1)
-    floors = _singular(hessian) * scale
-    rows, pivots = eliminate(hessian, floors)
-    used = jnp.maximum(abs(pivots), jnp.where(pivots < -floors, scale / 10, floors))
-    return Factor(
-        root=rows * jnp.where(free, 1 / jnp.sqrt(used), 0)[:, None],
-        log_determinant=jnp.where(free, jnp.log(jnp.where(pivots > floors, pivots, 0)), 0).sum(),
-        conditioning=jnp.where(free, abs(pivots) / scale, 1).min(),
-        definite=(~free | (pivots > floors)).all(),
-    )
 
 
 class Iterate(NamedTuple):
@@ -101,7 +62,7 @@ class NewtonState(NamedTuple):
         return self.status == RUNNING
 
 
-@jax.jit
+@bookkeeping
 def init(start: Array, free: Array, like_unit: Array) -> NewtonState:
     """The state before any evaluation."""
     zero, count, false = jnp.zeros((), start.dtype), jnp.zeros((), jnp.int32), jnp.zeros((), bool)
@@ -126,6 +87,7 @@ class Geometry(Pytree):
     comparable: Array | None
     """Which pairs of parameters share a scale."""
     watch: EdgeWatch | None
+    restraint: Restraint | None
     exact_hessian: bool = static()
     exact_tails: bool = static()
     is_quadratic: bool = static()
@@ -139,11 +101,19 @@ def _least_scale(geometry: Geometry, scale: Array, first_scale: Array) -> Array 
     return jnp.maximum(least, jnp.where(geometry.comparable, scale, 0).max(1) / 32)
 
 
-@jax.jit
+@program
 def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: Controls) -> NewtonState:
     """Accept or reject the trial point, and choose the next."""
     best, first = state.best, state.best.value == jnp.inf
-    unit = jnp.fmin(seen.unit, best.unit)
+    unit, restraint = jnp.fmin(seen.unit, best.unit), geometry.restraint
+    if restraint is not None:
+        resisted = jnp.where(restraint.resists(state.step), state.step**2, 0).sum()
+        penalty = restraint.value(state.trial)
+        seen = seen._replace(
+            value=seen.value + penalty,
+            value_noise=seen.value_noise + 64 * epsilon(penalty) * penalty,
+            penalty_curvature=seen.penalty_curvature + resisted,
+        )
 
     def size(tolerance: Array | float) -> Array:
         return jnp.where(seen.move > 0, seen.move / (tolerance * unit + seen.noise), 0).max()
@@ -154,11 +124,15 @@ def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: 
         secant = _secant_update(best.hessian, state.step, gradient - best.gradient)
         hessian = secant if hessian is None else jnp.where(~first & (size(0.3) <= 1), secant, hessian)
     first_scale = jnp.where(first, abs(diagonal(hessian)), state.first_scale)
-    factor = factorise(
-        hessian, state.moving, _least_scale(geometry, state.moving * abs(diagonal(hessian)), first_scale)
-    )
-    direction = -factor.solve(gradient)
-    decrement = -dot(gradient, direction)
+    least_scale = _least_scale(geometry, state.moving * abs(diagonal(hessian)), first_scale)
+    if restraint is None:
+        factor = factorise(hessian, state.moving, least_scale)
+        direction = -factor.solve(gradient)
+        decrement = -dot(gradient, direction)
+    else:
+        direction, decrement, factor = proximal_step(
+            restraint, hessian, gradient, state.trial, state.moving, least_scale
+        )
 
     # Close to the optimum the gain is lost in rounding, so a short Newton step is taken on trust.
     short = ~first & (state.fraction == 1) & (size(jnp.minimum(10 * jnp.sqrt(controls.tol), 0.03)) <= 1)
@@ -190,7 +164,7 @@ def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: 
     fraction = jnp.where(accepted, 1, state.fraction * retreat)
     steps = state.steps + (accepted & ~first)
     backtracks = jnp.where(accepted, 0, state.backtracks + 1)
-    deficient = factor.conditioning < _singular(decrement)
+    deficient = factor.conditioning < singular_limit(decrement)
     singular_steps = jnp.where(accepted, jnp.where(deficient, state.singular_steps + 1, 0), state.singular_steps)
 
     unpenalised = seen.penalty_curvature <= epsilon(decrement) ** 1.5 * promised * state.fraction
@@ -213,8 +187,9 @@ def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: 
 
     best = select(accepted, here, best)
     step = fraction * best.direction
+    trial = best.params + step if restraint is None else restraint.clip(best.params + step)
     advanced = NewtonState(
-        best, fraction, best.params + step, step, status, steps, backtracks, singular_steps, first_scale, state.moving
+        best, fraction, trial, step, status, steps, backtracks, singular_steps, first_scale, state.moving
     )
     if geometry.watch is None:
         return advanced
@@ -235,10 +210,12 @@ class Newton(NamedTuple):
     controls: Controls
     comparable: Array | None
     watch: EdgeWatch | None
+    restraint: Restraint | None = None
 
     def init(self, start: Array) -> NewtonState:
         """The state before any evaluation."""
         family = self.objective.family
+        start = start if self.restraint is None else self.restraint.clip(start)
         return init(start, self.objective.free, np.zeros(family.width + len(family.extras), bool))
 
     def step(self, state: NewtonState, kind: Curvature = Curvature.OBSERVED) -> NewtonState:
@@ -248,6 +225,7 @@ class Newton(NamedTuple):
         geometry = Geometry(
             self.comparable,
             self.watch,
+            self.restraint,
             objective.exact_hessian,
             objective.family.exact_tails,
             objective.family.is_quadratic,

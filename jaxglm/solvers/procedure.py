@@ -2,20 +2,32 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.linalg import block_diag
 
 from jaxglm.families.likelihood import Likelihood, Point
 from jaxglm.linalg import diagonal, dot
 from jaxglm.model import Controls, Hints, Model
 from jaxglm.objective import Curvature, Objective, parameter_owners, predictors, split
+from jaxglm.programs import bookkeeping, program
 from jaxglm.rows import Rows, RowSource, Totals
 from jaxglm.solvers.basis import Basis, find_basis
 from jaxglm.solvers.edges import EdgeWatch
+from jaxglm.solvers.factor import Factor, factorise
 from jaxglm.solvers.first_order import descend
 from jaxglm.solvers.firth import FirthObjective
-from jaxglm.solvers.newton import Factor, Newton, NewtonState, factorise
+from jaxglm.solvers.newton import Newton, NewtonState
+from jaxglm.solvers.penalised import (
+    column_moments,
+    kinked_columns,
+    restraint_in,
+    ridge_curvature,
+    tidied,
+    with_gauge,
+    with_kinked,
+)
+from jaxglm.solvers.proximal import Restraint, independent_face
 from jaxglm.solvers.sampled import run_sampled
 from jaxglm.solvers.status import RUNNING, Status
 
@@ -28,14 +40,16 @@ class Optimum(NamedTuple):
     state: NewtonState
     curvature: Curvature | None
     """The kind of Hessian that the state holds, if it is exact."""
+    model: Model
+    restraint: Restraint | None
 
 
 class Estimate(NamedTuple):
     """The outcome of one fit. A batch adds a leading axis."""
 
     params: Array
-    cov: Array
-    """The inverse of the information, at a dispersion of 1."""
+    root: Array
+    """`root.T @ root` inverts the information, at a dispersion of 1. It keeps twice the digits of that product."""
     free: Array
     """Which parameters were estimated: not those that are aliased, held, or absent from their predictor."""
     at_edge: Array
@@ -52,22 +66,6 @@ class Estimate(NamedTuple):
     norms: Array | None
 
 
-def _means(rows: Rows) -> Totals:
-    return Totals(rows.design.rmatvec(rows.weights[None])[0])
-
-
-def _squares(rows: Rows, means: Array) -> Totals:
-    return Totals(rows.design.squares(rows.weights, means))
-
-
-def ridge_curvature(source: RowSource, model: Model) -> Array | None:
-    """The diagonal of the penalty's Hessian, for one predictor."""
-    if model.penalty is None:
-        return None
-    variances = source.total(_squares, source.total(_means).sums).sums if model.penalty.standardize else None
-    return model.penalty.curvature(variances, ~model.layout.intercept)
-
-
 def from_basis(family: Likelihood, basis: Array | None, vectors: Array) -> Array:
     """Parameter vectors, on the last axis, from the coordinates of a basis to those of the columns."""
     if basis is None:
@@ -76,12 +74,13 @@ def from_basis(family: Likelihood, basis: Array | None, vectors: Array) -> Array
     return jnp.concatenate([dot(coef, basis.T).reshape(*extra.shape[:-1], -1), extra], -1)
 
 
-@jax.jit
+@program
 def quadratic_form(family: Likelihood, basis: Array | None, ridge: Array | None, pin: Array | None) -> Array | None:
     """The penalty's Hessian in the coordinates of a basis."""
     matrix = pin
     if ridge is not None:
-        matrix = jnp.diag(jnp.pad(jnp.tile(ridge, family.width), (0, len(family.extras)))) + (0 if pin is None else pin)
+        blocks = block_diag(*[jnp.diag(ridge) if ridge.ndim == 1 else ridge] * family.width)
+        matrix = jnp.pad(blocks, (0, len(family.extras))) + (0 if pin is None else pin)
     if matrix is None or basis is None:
         return matrix
     return from_basis(family, basis.T, from_basis(family, basis.T, matrix).T)
@@ -92,13 +91,13 @@ def _project(rows: Rows, intercepts: Array) -> Totals:
     return Totals(rows.design.rmatvec(rows.metric * intercepts[:, None]))
 
 
-@jax.jit
+@bookkeeping
 def _free(model: Model, hints: Hints, kept: Array | None) -> Array:
     uses = model.layout.uses if kept is None else model.layout.uses & kept
     return hints.free & jnp.pad(uses.ravel(), (0, len(model.family.extras)), constant_values=True)
 
 
-@jax.jit
+@bookkeeping
 def _assemble_start(
     model: Model, hints: Hints, basis: Basis | None, own: Point, nearest: Array | None, free: Array
 ) -> Array:
@@ -125,23 +124,38 @@ def _comparable(model: Model) -> Array:
     return jnp.asarray(owner == owner[:, None])
 
 
+def pose(
+    source: RowSource, model: Model, basis: Basis | None, ridge: Array | None, hints: Hints, free: Array
+) -> Objective:
+    """The smooth part of what is minimised, for a source that is in the coordinates of the basis."""
+    family, quadratic = model.family, None
+    if ridge is not None or hints.pin is not None:
+        quadratic = quadratic_form(family, None if basis is None else basis.matrix, ridge, hints.pin)
+    if model.has_kinks and family.has_gauge:
+        family, quadratic = family.without_gauge(), with_gauge(quadratic, model)
+    parts = source, family, quadratic, free
+    return FirthObjective(*parts, hints.total_weight) if model.firth else Objective(*parts)
+
+
 def optimise(source: RowSource, model: Model, controls: Controls, hints: Hints) -> Optimum:
     """Find the optimum. A careful fit leaves the source in the coordinates of its basis."""
-    ridge, basis = ridge_curvature(source, model), None
+    moments = column_moments(source, model)
+    ridge, basis, restraint = None if model.penalty is None else ridge_curvature(model, moments), None, None
     if controls.careful:
         pin = hints.pin if model.anchored else None
-        restraint = ridge if pin is None else split(model.family, diagonal(pin))[0].mean(0)
-        basis = find_basis(source, model.layout, split(model.family, _free(model, hints, None))[0].any(0), restraint)
+        pull = ridge if pin is None else split(model.family, diagonal(pin))[0].mean(0)
+        wanted = split(model.family, _free(model, hints, None))[0].any(0)
+        if model.has_kinks:
+            assert moments is not None
+            kinked = wanted & kinked_columns(model, moments)
+            basis = with_kinked(find_basis(source, model.layout, wanted & ~kinked, pull), model, moments, kinked)
+            restraint = restraint_in(basis, model, moments)[0]
+        else:
+            basis = find_basis(source, model.layout, wanted, pull)
         source.rebase(basis.matrix, basis.cancellation)
     free = _free(model, hints, None if basis is None else basis.kept)
-    parts = (
-        source,
-        model.family,
-        quadratic_form(model.family, None if basis is None else basis.matrix, ridge, hints.pin),
-        free,
-    )
-    objective = FirthObjective(*parts, hints.total_weight) if model.firth else Objective(*parts)
-    newton = Newton(objective, controls, None if basis is None else _comparable(model), EdgeWatch.of(model))
+    objective = pose(source, model, basis, ridge, hints, free)
+    newton = Newton(objective, controls, None if basis is None else _comparable(model), EdgeWatch.of(model), restraint)
     start = _start(source, model, hints, basis, free)
 
     curvature = Curvature.OBSERVED
@@ -154,10 +168,10 @@ def optimise(source: RowSource, model: Model, controls: Controls, hints: Hints) 
         state, curvature = run_sampled(newton, start)
     else:
         state = newton.run(newton.init(start))
-    return Optimum(objective, basis, _conclude(state), curvature if objective.exact_hessian else None)
+    return Optimum(objective, basis, _conclude(state), curvature if objective.exact_hessian else None, model, restraint)
 
 
-@jax.jit
+@bookkeeping
 def _conclude(state: NewtonState) -> NewtonState:
     """Leave the answer in `trial`."""
     # Likelihoods go on past the edge of the mean's range where they can, so an optimum may lie beyond it.
@@ -172,42 +186,64 @@ def pearson_total(rows: Rows, family: Likelihood, params: Array) -> Totals:
     return Totals(dot(rows.weights, family.squared_residual(rows.y, point)))
 
 
+@program
+def on_face(restraint: Restraint, hessian: Array, state: NewtonState) -> tuple[Array, Factor]:
+    """Which parameters a small change in the data would move, and the factor of their Hessian."""
+    hessian = hessian + restraint.hessian(state.trial)
+    face = independent_face(restraint, hessian, state.trial, state.moving)
+    return face, factorise(hessian, face)
+
+
 def estimate(optimum: Optimum, hints: Hints) -> Estimate:
     """Add the covariance, and return to the coordinates of the columns."""
-    objective, basis, state, curvature = optimum
-    family, factor = objective.family, state.best.factor
+    objective, basis, state, curvature, model, restraint = optimum
+    family, factor, face = objective.family, state.best.factor, objective.free
+    hessian: Array | None = state.best.hessian
     if curvature is not objective.information:
-        seen = Objective.evaluate(objective, state.trial, state.step, objective.information)
-        factor = factorise(seen.hessian, state.moving)
+        hessian = Objective.evaluate(objective, state.trial, state.step, objective.information).hessian
+        factor = factorise(hessian, state.moving)
+    if restraint is not None:
+        face, factor = on_face(restraint, hessian, state)
+        state = state._replace(best=state.best._replace(factor=factor))
     pearson = objective.source.total(pearson_total, family, state.trial).sums if family.free_dispersion else None
-    report = _report(family, basis, state, factor, objective.free, objective.quadratic)
+    report = _report(model, basis, state, factor, objective.free, face, objective.quadratic, restraint)
     return _weighted(report._replace(pearson=pearson), hints.total_weight)
 
 
-@jax.jit
+@bookkeeping
 def _weighted(report: Estimate, total_weight: Array) -> Estimate:
     """From weights that sum to 1 to the caller's own."""
     pearson = None if report.pearson is None else report.pearson * total_weight
-    return report._replace(cov=report.cov / total_weight, pearson=pearson, decrement=report.decrement * total_weight)
+    root = report.root / jnp.sqrt(total_weight)
+    return report._replace(root=root, pearson=pearson, decrement=report.decrement * total_weight)
 
 
-@jax.jit
+@program
 def _report(
-    family: Likelihood, basis: Basis | None, state: NewtonState, factor: Factor, free: Array, quadratic: Array | None
+    model: Model,
+    basis: Basis | None,
+    state: NewtonState,
+    factor: Factor,
+    free: Array,
+    face: Array,
+    quadratic: Array | None,
+    restraint: Restraint | None,
 ) -> Estimate:
-    matrix = None if basis is None else basis.matrix
+    family, matrix = model.family, None if basis is None else basis.matrix
+    if quadratic is not None and restraint is not None:
+        quadratic = quadratic + restraint.hessian(state.trial)
     root = from_basis(family, matrix, factor.root)
     standard_score = dot(factor.root, state.best.gradient)
     shrinkage = 0 if quadratic is None else diagonal(dot(dot(factor.root, quadratic), factor.root.T)).sum()
     return Estimate(
-        params=from_basis(family, matrix, state.trial),
-        cov=jnp.where(factor.definite, dot(root.T, root), jnp.nan),
+        params=tidied(model, from_basis(family, matrix, state.trial)),
+        root=jnp.where(factor.definite, root, jnp.nan),
         free=free,
         at_edge=(free != state.moving).any(),
         status=state.status,
         steps=state.steps,
         conditioning=jnp.minimum(factor.conditioning, state.best.factor.conditioning),
-        effective_df=split(family, free)[0].sum(dtype=root.dtype) - shrinkage,
+        effective_df=split(family, face)[0].sum(dtype=root.dtype) - shrinkage,
         pearson=None,
         decrement=jnp.where(factor.definite, dot(standard_score, standard_score), jnp.nan),
         null=None if basis is None else basis.null,

@@ -12,12 +12,13 @@ from jaxglm import families
 from jaxglm.designs import Dense
 from jaxglm.families import Family
 from jaxglm.model import Controls, Hints, Layout, Model, column_precision
-from jaxglm.objective import Objective, predictors, split
+from jaxglm.objective import predictors, split
 from jaxglm.penalties import Penalty, check_penalty
 from jaxglm.pytrees import cast_floats
 from jaxglm.rows import Rows, RowSource, block_size
 from jaxglm.solvers.implicit import differentiable_root, gate
-from jaxglm.solvers.procedure import from_basis, optimise, pearson_total, quadratic_form, ridge_curvature
+from jaxglm.solvers.penalised import column_moments, restraint_in, ridge_curvature, tidied
+from jaxglm.solvers.procedure import Optimum, from_basis, on_face, optimise, pearson_total, pose
 from jaxglm.solvers.status import Status
 
 
@@ -74,7 +75,7 @@ def solve(
     X, y = jnp.asarray(X), jnp.asarray(y)
     dtype = jnp.promote_types(jnp.result_type(X, y, float), jnp.float32)
     likelihood = families.resolve(family, dtype)
-    likelihood = likelihood if check_penalty(penalty) is None else likelihood.for_penalty()
+    likelihood = likelihood if check_penalty(penalty, solver) is None else likelihood.for_penalty()
     intercept = intercept or bool(likelihood.cut_names)
     for name, value, allowed in (
         ("trials", trials, likelihood.takes_trials),
@@ -107,7 +108,7 @@ def solve(
         shaped("trials", trials, (count,)),
         shaped("offset", offset, (count,) if likelihood.offset_width == 1 else (count, likelihood.offset_width)),
         shaped("start", start, (int(layout.uses.sum()),)),
-        Model(likelihood, layout, cast_floats(penalty, dtype)),
+        Model(likelihood, layout, cast_floats(penalty and penalty.for_columns(layout.intercept), dtype)),
         Controls.of(dtype, solver, tol, max_steps),
     )
 
@@ -155,7 +156,8 @@ def _solve(
         coef=None if start is None else jnp.zeros(size, y.dtype).at[positions].set(start).reshape(family.width, -1),
     )
     block = block_size(len(inputs.columns))
-    objective, basis, state, _ = optimise(RowSource(_padded(rows, block), block), fixed.model, controls, hints)
+    optimum = optimise(RowSource(_padded(rows, block), block), fixed.model, controls, hints)
+    objective, basis, state = optimum[:3]
     assert basis is not None
     valid = (sound | ~counted).all() & _sound_settings(fixed)
     status = jnp.where(valid, state.status, jnp.int32(Status.INVALID_INPUT))
@@ -169,12 +171,9 @@ def _solve(
         usable = counted | (sound & _finite_rows(fixed, from_basis(family, basis.matrix, state.trial)))
     live = gate(converged, inputs)
     source = RowSource(_rows(live, usable), len(y))
-    quadratic = quadratic_form(family, basis.matrix, ridge_curvature(source, live.model), None)
-    source.rebase(basis.matrix, basis.cancellation)
-    gradient = jax.grad(Objective(source, live.model.family, quadratic, state.moving).value)
-    root = differentiable_root(lambda at: jnp.where(state.moving, gradient(at), 0), state.trial, state.best.factor)
+    root = _differentiable(optimum, source, live.model, hints)
 
-    params = gate(converged, from_basis(family, basis.matrix, root))
+    params = gate(converged, tidied(live.model, from_basis(family, basis.matrix, root)))
     params = jnp.where(converged | (status == Status.MAX_STEPS), params, jnp.nan)
     coef, aux, aliased = params[positions], live.model.family.aux(params[size:]), ~objective.free[positions]
     if family.scale_name is not None:
@@ -184,6 +183,31 @@ def _solve(
         coef = jnp.concatenate([family.cuts(coef[0], params[size:]), coef[1:]])
         aliased = jnp.pad(aliased, (len(family.extras), 0))
     return Solution(coef, gate(converged, aux), aliased, converged, status, state.steps)
+
+
+def _differentiable(optimum: Optimum, source: RowSource, model: Model, hints: Hints) -> Array:
+    """The optimum as a function of the rows and the model. This leaves the source in its coordinates."""
+    basis, state, moments = optimum.basis, optimum.state, column_moments(source, model)
+    assert basis is not None
+    source.rebase(basis.matrix, basis.cancellation)
+    smooth = pose(source, model, basis, ridge_curvature(model, moments), hints, state.moving).value
+    if optimum.restraint is None:
+        return differentiable_root(
+            lambda at: jnp.where(state.moving, jax.grad(smooth)(at), 0), state.trial, state.best.factor
+        )
+
+    # A coefficient at zero stays there, and one at a bound follows the bound.
+    assert moments is not None
+    face, factor = on_face(optimum.restraint, state.best.hessian, state)
+    restraint, stretch = restraint_in(basis, model, moments)
+    at_lower, at_upper = state.trial <= restraint.lower, state.trial >= restraint.upper
+    held = jnp.where(at_lower, restraint.lower, jnp.where(at_upper, restraint.upper, state.trial))
+
+    def score(at: Array) -> Array:
+        at = jnp.where(face, at, held)
+        return jnp.where(face, jax.grad(smooth)(at) + stretch * restraint.slope(stretch * at), 0)
+
+    return jnp.where(face, differentiable_root(score, state.trial, factor), held)
 
 
 def _proportion(inputs: _Inputs) -> Array:
@@ -196,10 +220,13 @@ def _sound_rows(inputs: _Inputs) -> Array:
 
 
 def _sound_settings(inputs: _Inputs) -> Array:
-    """A fixed parameter or a `lam` that is out of range arrives as NaN."""
+    """A fixed parameter or a setting of the penalty that is out of range arrives as NaN."""
     family, penalty = inputs.model.family, inputs.model.penalty
     settings = family.aux(jnp.zeros(len(family.extras), inputs.y.dtype)).values()
-    return ~jnp.isnan(jnp.array([*settings, 0.0 if penalty is None else penalty.lam])).any()
+    sound = ~jnp.isnan(jnp.array([0.0, *settings, *(abs(leaf).sum() for leaf in jax.tree.leaves(penalty))])).any()
+    if penalty is None or penalty.lower is None or penalty.upper is None:
+        return sound
+    return sound & (penalty.lower <= penalty.upper).all()
 
 
 def _finite_rows(inputs: _Inputs, params: Array) -> Array:

@@ -1,0 +1,84 @@
+"""What each training row adds to the score and to the information."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array
+
+from jaxglm.designs import Dense
+from jaxglm.execution.rowwise import map_rows
+from jaxglm.execution.threads import spans
+from jaxglm.families import Likelihood
+from jaxglm.inference.predictor import Piece, Predictor, apply_by_group
+from jaxglm.inputs.sample import Sample
+from jaxglm.objective import Curvature, information_loss, total_loss
+from jaxglm.rows import Rows
+
+
+def row_derivatives(
+    family: Likelihood, kind: Curvature, y: Array, eta: Array, extra: Array, weights: Array, precision: Array
+) -> tuple[Array, Array | None]:
+    """Each row's score in its C predictors and extras, shape (C, n), and its information, shape (C, C, n)."""
+    rows, point, width = Rows(Dense(y), y, weights, eta, precision), jnp.concatenate([eta, extra]), len(eta)
+
+    def loss(at: Array) -> Array:
+        return total_loss(rows, family, at[:width], at[width:])
+
+    def information(at: Array) -> Array:
+        return information_loss(rows, family, eta, extra)(at[:width], at[width:])
+
+    def along(direction: Array) -> Array:
+        slope = jax.grad(loss if kind is Curvature.OBSERVED else information)
+        return jax.jvp(slope, (point,), (jnp.broadcast_to(direction, point.shape),))[1]
+
+    directions = jnp.eye(len(point), dtype=y.dtype)[..., None]
+    return -jax.grad(loss)(point), None if kind is Curvature.NONE else jax.vmap(along)(directions)
+
+
+class Influence(NamedTuple):
+    """Some consecutive rows. A row with frequency weights stands for one of its occurrences."""
+
+    piece: Piece
+    score: np.ndarray
+    """Shape (C, m), at a dispersion of 1."""
+    curvature: Any
+    """Shape (C, C, m), or None if not asked for."""
+
+    def in_parameters(self, values: np.ndarray) -> Any:
+        """From slopes in each row's predictors and extras to slopes in the parameters: (C, m) to (P, m)."""
+        columns, width = self.piece.columns, len(self.piece.eta)
+        parts = [columns * part for part in values[:width]]
+        parts += [values[width:]] if len(values) > width else []
+        if scipy.sparse.issparse(columns):
+            return scipy.sparse.vstack([scipy.sparse.csr_array(part) for part in parts], "csc")
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def leverage(self, root: np.ndarray) -> np.ndarray:
+        """The diagonal of the hat matrix, for a single predictor, from the expected curvature."""
+        columns, groups = self.piece.columns, self.piece.groups
+        reach = np.zeros(columns.shape[1])
+        for some in spans(root.shape[1], 128):
+            whitened = apply_by_group(root[:, some, : columns.shape[0]], groups, columns)
+            reach += np.einsum("km,km->m", whitened, whitened)
+        return self.curvature[0, 0] * reach
+
+
+def influences(predictor: Predictor, sample: Sample, kind: Curvature) -> Iterator[Influence]:
+    """A sample's rows, a piece at a time. `Curvature.EXPECTED` is the information that `root` inverts."""
+    family = predictor.model.family
+    for piece in predictor.pieces(sample.points):
+        weights = sample.weights[piece.rows]
+        arrays = sample.y[piece.rows], piece.eta, piece.extra, weights * sample.trials[piece.rows], weights
+        score, curvature = map_rows(row_derivatives, family, *arrays, static=(kind,))
+        # Where the kernel holds the dispersion, take that out of the predictors' parts.
+        scale = np.ones(score.shape)
+        scale[: family.width] = family.kernel_dispersion(piece.extra)
+        finite = np.isfinite(piece.eta).all(0)  # a separated row is fitted perfectly, whatever the parameters
+        if curvature is not None:
+            curvature = curvature * np.sqrt(scale * scale[:, None]) if kind is Curvature.OBSERVED else curvature
+            curvature = np.where(finite, curvature, 0)
+        yield Influence(piece, np.where(finite, score * scale, 0), curvature)

@@ -1,0 +1,42 @@
+"""A penalty's settings, from the names of terms to the columns of a design."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxglm.alerts import nearest
+from jaxglm.inputs.encoders import Term
+from jaxglm.penalties import DEFAULTS, Penalty, check_bounds
+from jaxglm.pytrees import cast_floats
+
+
+def bind_penalty(penalty: Penalty | None, terms: list[Term], names: list[str], dtype: np.dtype) -> Penalty | None:
+    """The penalty over columns that have these terms and names."""
+    if penalty is None:
+        return None
+    intercept = np.array([term.is_intercept for term in terms])
+    slopes = [(term, name) for term, name in zip(terms, names, strict=True) if not term.is_intercept]
+
+    def by_name(setting: str, given: Mapping[str, Any], values: np.ndarray) -> np.ndarray:
+        for key, own in given.items():
+            chosen = np.flatnonzero([key in (term.name, name) for term, name in slopes])
+            if not len(chosen):
+                known = nearest(key, [label for term, name in slopes for label in (term.name, name)])
+                raise ValueError(f"the penalty's {setting} names {key!r}, which is no penalised term{known}")
+            if np.shape(own) not in ((), chosen.shape * values.ndim):
+                raise ValueError(f"{key!r} has {len(chosen)} columns, but its {setting} has shape {np.shape(own)}")
+            values[np.ix_(*[chosen] * values.ndim)] = own
+        return values
+
+    changes = {
+        setting: by_name(setting, given, np.full((len(slopes),) * (1 if setting in DEFAULTS else 2), default))
+        for setting, default in (DEFAULTS | {"matrix": 0.0}).items()
+        if isinstance(given := getattr(penalty, setting), Mapping)
+    }
+    if penalty.groups is True:
+        numbers: dict[int, int] = {}
+        changes["groups"] = np.array([numbers.setdefault(id(term), len(numbers)) for term, _ in slopes])
+    bound = penalty.replace(**changes).for_columns(intercept)
+    check_bounds(bound.lower, bound.upper)
+    return cast_floats(bound, dtype)
