@@ -78,7 +78,7 @@ def _remembered_sources(options: Mapping[str, Any]) -> dict[str, Any]:
     def is_named(source: object) -> bool:
         return all(isinstance(name, str) for name in (source if isinstance(source, list | tuple) else [source]))
 
-    given = [name for name in ("offset", "exposure", "weights", "trials") if name in options]
+    given = [name for name in ("offset", "exposure", "weights", "freq_weights", "trials", "cluster") if name in options]
     return {name: options[name] if is_named(options[name]) else None for name in given}
 
 
@@ -116,4 +116,5 @@ def from_formula(
             raise ValueError(f"zero must be a formula with nothing left of ~, not {options['zero']!r}")
     encoders: list[Encoder] = [FormulaEncoder(side, frame, namespace) for side in sides]
     recipe = Recipe(encoders, frame.library, _remembered_sources(options))
+    recipe.response = response.encoder if response else None
     return Specification(frame, recipe, recipe.read(frame)[1], response, likelihood, formula)

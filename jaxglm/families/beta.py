@@ -67,6 +67,9 @@ class Beta(Likelihood):
         precision = mean * (1 - mean) / rows.mean((y - mean) ** 2) - 1
         return start._replace(extra=jnp.log(jnp.clip(precision, 0.1, 1e12))[None][: len(self.extras)])
 
+    def variance(self, at: Point) -> Array:
+        return jnp.exp(sum(self.link.log_tails(at.eta))) / (1 + self.aux(at.extra)["precision"])
+
     def distribution(self, law: Law) -> Distribution:
         precision = law.aux["precision"]
         return scipy_distribution("beta", law.location * precision, (1 - law.location) * precision)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxglm.families.distributions import Distribution, Scaled, scipy_distribution
-from jaxglm.families.likelihood import Law, Likelihood, Point, Spread
+from jaxglm.families.likelihood import Law, Likelihood, Overdispersion, Point, Spread
 from jaxglm.families.links import Link, Logit, choose_link
 from jaxglm.families.special import poisson_saturated, times_log
 
@@ -18,6 +18,8 @@ class Binomial(Likelihood):
     support = "between 0 and 1 (for counts of successes, give trials=)"
     response = "binary"
     mean_range = (0.0, 1.0)
+    is_discrete = True
+    overdispersion = Overdispersion(-1.0, 'family="quasibinomial"')
     takes_trials = True
     takes_firth = True
 

@@ -60,6 +60,14 @@ class Edge(NamedTuple):
     note: str
 
 
+class Overdispersion(NamedTuple):
+    """Of a family whose mean fixes its variance, at `mu + bend * mu**2`."""
+
+    bend: float
+    remedy: str
+    """What to use if the responses vary more than that."""
+
+
 class Averager:
     """Reduces values, with rows on the last axis, over all the rows of a fit."""
 
@@ -97,6 +105,11 @@ class Likelihood(Family, Pytree):
     """Whether Pearson's statistic estimates the dispersion, which is otherwise 1."""
     has_density: ClassVar[bool] = True
     has_deviance: ClassVar[bool] = True
+    has_variance: ClassVar[bool] = True
+    """Whether `squared_residual` is defined."""
+    is_discrete: ClassVar[bool] = False
+    """Whether responses are counts or classes, so that the likelihood is a probability."""
+    overdispersion: ClassVar[Overdispersion | None] = None
     exact_tails: ClassVar[bool] = True
     """Whether derivatives can be trusted where they are tiny."""
     null_holds_extras: ClassVar[bool] = True

@@ -21,6 +21,8 @@ class Classes(Likelihood):
     levels: tuple[Hashable, ...] | None = static(default=None)
     support = "the index of one of the family's levels"
     response = "classes"
+    has_variance = False
+    is_discrete = True
 
     @property
     def classes(self) -> tuple[Hashable, ...]:

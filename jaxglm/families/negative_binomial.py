@@ -15,6 +15,7 @@ from jaxglm.families.special import log1p, log1p_over_x, poisson_saturated, stir
 class NegativeBinomial(NonNegative):
     theta: Array | None = None
     name = "negative_binomial"
+    is_discrete = True
     takes_moderation = True
     row_cost = 8
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxglm.families.distributions import Distribution, scipy_distribution
-from jaxglm.families.likelihood import Law, Likelihood, Point, Spread
+from jaxglm.families.likelihood import Law, Likelihood, Overdispersion, Point, Spread
 from jaxglm.families.links import Link, Log, Power, choose_link
 from jaxglm.families.special import log, poisson_saturated
 
@@ -32,6 +32,8 @@ class NonNegative(Likelihood):
 
 class Poisson(NonNegative):
     name = "poisson"
+    is_discrete = True
+    overdispersion = Overdispersion(0.0, 'family="negative_binomial" or "quasipoisson"')
     takes_firth = True
 
     @property

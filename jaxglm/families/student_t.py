@@ -16,6 +16,7 @@ class StudentT(Likelihood):
     name = "student_t"
     row_cost = 4
     has_deviance = False
+    has_variance = False
 
     @property
     def extras(self) -> tuple[str, ...]:

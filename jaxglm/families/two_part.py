@@ -19,6 +19,7 @@ from jaxglm.families.special import bounded_exp, log1p, log_gumbel_cdf, log_sigm
 class TwoPart(NonNegative):
     count: Likelihood
     has_deviance = False
+    is_discrete = True
     takes_zero = True
     row_cost = 4
 
@@ -111,6 +112,10 @@ class ZeroInflated(TwoPart):
     def mean(self, at: Point, dispersion: Array | float = 1.0) -> Array:
         return jnp.exp(at.eta[0] + log_sigmoids(at.eta[1])[1])
 
+    def variance(self, at: Point) -> Array:
+        count, (structural, counted) = self._count_point(at.eta[0], at), sigmoids(at.eta[1])
+        return counted * (self.count.variance(count) + structural * self.count.mean(count) ** 2)
+
     def distribution(self, law: Law) -> Distribution:
         return ExtraZeros(
             law.location[1], self.count.distribution(law._replace(location=law.location[0].clip(max=1e17)))
@@ -145,6 +150,9 @@ class Hurdle(TwoPart):
 
     def mean(self, at: Point, dispersion: Array | float = 1.0) -> Array:
         return jnp.exp(log_sigmoids(at.eta[1])[0] + at.eta[0] - log_gumbel_cdf(at.eta[0]))
+
+    def variance(self, at: Point) -> Array:
+        return self.mean(at) * (1 + bounded_exp(at.eta[0]) - self.mean(at))
 
     def distribution(self, law: Law) -> Distribution:
         return ExtraZeros(1 - law.location[1], PositivePoisson(law.location[0].clip(max=1e17)))

@@ -1,8 +1,9 @@
 """Every statistic of a batch of fits, with a leading axis of groups. Each is computed when first read."""
 
+import copy
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from jaxglm.execution.problem import Outcome
 from jaxglm.execution.rowwise import map_rows
 from jaxglm.execution.threads import eager_settings
 from jaxglm.families import Likelihood
-from jaxglm.inference import measures
+from jaxglm.inference import measures, overdispersion
 from jaxglm.inference.batch import Batch
 from jaxglm.inference.cuts import with_cuts
 from jaxglm.inference.predictor import Predictor, apply_by_group
@@ -23,7 +24,7 @@ from jaxglm.model import Controls, Model
 from jaxglm.solvers.status import Status
 
 Value = TypeVar("Value")
-_FROM_ROWS = ("nobs", "dispersion", "deviance", "null_deviance", "loglik", "filling")
+_FROM_ROWS = ("nobs", "dispersion", "deviance", "null_deviance", "loglik", "filling", "excess")
 _STATUS_WORDS = np.array([status.name.lower() for status in Status], object)
 
 
@@ -79,7 +80,9 @@ class Estimates:
     def batch(self) -> Batch:
         """The training rows."""
         if self._batch is None:
-            raise ValueError("this needs the training rows, which keep_data=False left out; predict takes data=")
+            raise ValueError(
+                "this needs the training rows, which the fit does not hold (as with keep_data=False); pass data="
+            )
         return self._batch
 
     @property
@@ -100,6 +103,12 @@ class Estimates:
         for name in _FROM_ROWS:
             getattr(self, name)
         self._batch = None
+
+    def with_rows(self, batch: Batch) -> Self:
+        """The same fits, holding their training rows again."""
+        holding = copy.copy(self)
+        holding._batch = batch
+        return holding
 
     def alone(self, group: int) -> "Estimates":
         """One of the fits, as a batch of one."""
@@ -277,6 +286,11 @@ class Estimates:
             return np.ones(self.count)
         pearson = measures.total(measures.pearson, self.predictor, self.batch) if self.separations else self.raw.pearson
         return np.where(self.predictor.has_estimate & (self.df_resid > 0), pearson / self.df_resid, np.nan)
+
+    @lazy
+    def excess(self) -> np.ndarray | None:
+        """The sums behind the test of overdispersion, where there is one."""
+        return None if self.is_penalised else overdispersion.excess_sums(self.predictor, self.batch)
 
     @lazy
     def kernel_dispersion(self) -> np.ndarray:

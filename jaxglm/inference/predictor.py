@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 
-from jaxglm.execution.columns import Columns
+from jaxglm.execution.columns import Columns, as_dense
 from jaxglm.execution.problem import Outcome
 from jaxglm.execution.rowwise import PIECE
 from jaxglm.execution.separation import Separation
@@ -49,6 +50,16 @@ def apply_by_group(matrices: np.ndarray, groups: np.ndarray, columns: Any) -> np
     owners = groups[entries.col]
     parts = matrices.swapaxes(0, 1)
     return np.stack([np.bincount(entries.col, part[owners, entries.row] * entries.data, len(groups)) for part in parts])
+
+
+def group_sums(values: Any, weights: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    """The weighted sum over each group's rows, from dense or sparse values of shape (k, m) to (count, k)."""
+    if len(groups) == 1:
+        sums = np.zeros((count, values.shape[0]))
+        sums[groups[0]] = np.einsum("km,m->k", values, weights) if isinstance(values, np.ndarray) else values @ weights
+        return sums
+    adding = scipy.sparse.csc_array((weights, groups, np.arange(len(groups) + 1)), (count, len(groups)))
+    return as_dense(adding @ values.T)
 
 
 class Predictor:

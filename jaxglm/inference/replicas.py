@@ -94,6 +94,7 @@ class Replicas(Batch):
             own(values["trials"]),
             source_rows=rows if sample.source_rows is None else sample.source_rows[rows],
             clusters=tuple(codes[rows] for codes in sample.clusters),
+            inputs=sample.inputs,
         )
         return Batch(ragged, len(fits), self.dtype, least_width=self.least_width)
 

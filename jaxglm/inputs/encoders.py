@@ -39,6 +39,14 @@ class Encoder:
         """The columns of the chosen rows (None for all), which are complete and number `rows`."""
         raise NotImplementedError
 
+    def not_in_design(self, variables: list[Variable]) -> dict[str, Variable]:
+        """Copies of the training variables that are not simply columns of the design."""
+        return {}
+
+    def for_training_rows(self) -> "Encoder":
+        """An encoder for reading the training rows again, on which even a term that depends on all of them holds."""
+        return self
+
 
 class ArrayEncoder(Encoder):
     """The columns of X as they are, after an optional intercept. A table's columns are matched by name."""

@@ -1,5 +1,6 @@
 """Formulas: parsing them, and encoding their terms with formulaic."""
 
+import copy
 import functools
 import itertools
 from collections.abc import Iterable, Mapping
@@ -105,6 +106,20 @@ class FormulaEncoder(Encoder):
         self._check_rowwise()
         return self._materialise(named, rows)[0]
 
+    def not_in_design(self, variables: list[Variable]) -> dict[str, Variable]:
+        computed = {name for bound in self.expressions.values() for name in bound.columns}
+        shown = {term.name for term in self.terms if term.columns == [term.name]}.intersection(self.bare) - computed
+        return {
+            name: variable._replace(values=variable.values.copy(), missing=None)
+            for name, variable in zip(self.names, variables, strict=True)
+            if name not in shown
+        }
+
+    def for_training_rows(self) -> "FormulaEncoder":
+        trusting = copy.copy(self)
+        trusting._probes = []
+        return trusting
+
     def _materialise(self, named: dict[str, Variable], rows: int) -> tuple[Columns, ModelSpec, set[str]]:
         """The columns, the specification with what it has learnt, and the factors that are categorical."""
         materializer = Materializer(self.spec, self.expressions, self.dtypes, named, rows)
@@ -169,10 +184,16 @@ def read_left_side(side: Side | None, frame: Frame, caller: Mapping[str, Any]) -
             "the formula needs one response on the left of ~; wrap arithmetic in I(...), "
             "and for successes out of a number of trials pass trials="
         )
-    encoder = FormulaEncoder(side, frame, caller)
-    variables, title = encoder.read(frame)[1], f"the response {side.terms[0].factors[0].expr!r}"
+    return response_source(FormulaEncoder(side, frame, caller), frame)
+
+
+def response_source(encoder: FormulaEncoder, frame: Frame) -> ResponseSource:
+    """The response that the encoder of a left side reads."""
+    variables, title = encoder.read(frame)[1], f"the response {encoder.spec.formula[0].factors[0].expr!r}"
     if encoder.bare:
-        return ResponseSource.of(variables[0]._replace(title=title))._replace(names=tuple(encoder.names))
+        return ResponseSource.of(variables[0]._replace(title=title))._replace(
+            names=tuple(encoder.names), encoder=encoder
+        )
 
     def evaluate(index: np.ndarray | None, rows: int) -> tuple[Variable, None]:
         columns = encoder.encode(variables, index, rows)
@@ -180,4 +201,4 @@ def read_left_side(side: Side | None, frame: Frame, caller: Mapping[str, Any]) -
             raise ValueError(f"{title} must be one column of numbers; for labels, name their column alone")
         return Variable(title, columns.gather(slice(None))[0]), None
 
-    return ResponseSource(variables, evaluate, tuple(encoder.names))
+    return ResponseSource(variables, evaluate, tuple(encoder.names), encoder)

@@ -97,6 +97,8 @@ class Recipe:
     """For each option with a value per row that the fit had, its column's name, or None if it came as values."""
     grouping: Grouping | None = None
     has_zero_matrix: bool = False
+    response: Encoder | None = None
+    """The encoder of the formula's left side, if it had one."""
 
     def read(self, data: Any, others: Any = None) -> tuple[Frame, list[list[Variable]]]:
         """The frame, and each encoder's variables. `others` is the matrix of a second array encoder."""

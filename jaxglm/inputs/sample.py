@@ -10,7 +10,7 @@ from jaxglm.execution.columns import Columns, TiledColumns
 from jaxglm.execution.fitting import is_tall
 from jaxglm.execution.problem import constant, gather, is_constant
 from jaxglm.families import Likelihood
-from jaxglm.inputs.encoders import INTERCEPT
+from jaxglm.inputs.encoders import INTERCEPT, Encoder
 from jaxglm.inputs.frames import Frame
 from jaxglm.inputs.groups import Grouping, cluster_codes, factorize, read_by
 from jaxglm.inputs.limits import check_size
@@ -37,6 +37,8 @@ class Sample(NamedTuple):
     """Where the rows stood in the input. None if that had no others."""
     clusters: tuple[np.ndarray, ...] = ()
     """Each row's cluster as a code: one array, or for two-way clusters three, the last for their intersection."""
+    inputs: dict[str, Variable] | None = None
+    """The formula's variables that are not simply columns of the design, in all the rows of the input."""
 
     def take(self, index: np.ndarray) -> "Sample":
         """Some of the rows."""
@@ -44,7 +46,9 @@ class Sample(NamedTuple):
         source_rows = index if self.source_rows is None else self.source_rows[index]
         clusters = tuple(codes[index] for codes in self.clusters)
         points = self.points.take(index)
-        return Sample(points, y, weights, freq_weights, trials, source_rows=source_rows, clusters=clusters)
+        return Sample(
+            points, y, weights, freq_weights, trials, source_rows=source_rows, clusters=clusters, inputs=self.inputs
+        )
 
     @property
     def likelihood_weights(self) -> np.ndarray:
@@ -71,6 +75,8 @@ class ResponseSource(NamedTuple):
     """From the complete rows and their number, to a variable and the positions of those rows in it."""
     names: tuple[str, ...] = ()
     """The columns that it reads."""
+    encoder: Encoder | None = None
+    """That of a formula's left side."""
 
     @classmethod
     def of(cls, variable: Variable) -> "ResponseSource":
@@ -170,6 +176,11 @@ def read_sample(
         counted=None if kept is None else counted,
         source_rows=source_rows,
         clusters=cluster_codes([variable.take(source_rows) for variable in clusters]),
+        inputs={
+            name: variable
+            for encoder, own in zip(recipe.encoders, variables, strict=True)
+            for name, variable in encoder.not_in_design(own).items()
+        },
     )
     return sample, family, Provenance(None, event, frame.rows - rows, rows - count, frame.rows)
 

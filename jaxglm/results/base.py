@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import narwhals as nw
 import numpy as np
@@ -13,6 +13,7 @@ from jaxglm.families import Likelihood
 from jaxglm.inference import prediction
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.prediction import Predictions
+from jaxglm.inference.rereading import with_training_rows
 from jaxglm.inference.responses import Responses, locate
 from jaxglm.inputs.encoders import Term
 from jaxglm.inputs.frames import Frame
@@ -112,6 +113,24 @@ class Results(Generic[Number, Word]):
     def fitted(self) -> np.ndarray:
         """The fitted mean of each training row that had no missing value, in the order given."""
         return self.predict()
+
+    @eager_settings()
+    def with_data(self, data: Any, **given: Any) -> Self:
+        """The same result, holding its training rows again. Rows that are not the fit's own are refused.
+
+        Args:
+            data: the table that the fit was given, or for arrays `(X, y)`.
+            **given: the options with a value for each row, such as `weights`, that did not name a column.
+        """
+        study = self._study
+        estimates = with_training_rows(study.estimates, study.recipe, data, given)
+        return type(self)(study._replace(estimates=estimates), self._group)
+
+    def _holding(self, data: Any, given: dict[str, Any]) -> Self:
+        """What a method that needs the training rows works on."""
+        if data is None:
+            check_given(given, ())
+        return self if data is None else self.with_data(data, **given)
 
     def conf_int(self, level: float = 0.95, method: str = "wald") -> np.ndarray:
         """The lower and upper confidence limit of each coefficient, on the last axis."""

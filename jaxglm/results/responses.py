@@ -34,6 +34,10 @@ class ResponseFits(Fits):
         """Only for segments."""
         raise AttributeError("many responses have no pooled model")
 
+    def with_data(self, data: Any, **given: Any) -> Any:
+        """Only for one response at a time."""
+        raise TypeError("the training rows are read for one response at a time: give data=(X, y) to fits[label]")
+
     def predict_interval(self, *args: Any, **given: Any) -> Any:
         """Only for one response at a time."""
         raise TypeError("predict_interval takes one response at a time: use fits[label].predict_interval")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jaxglm.alerts import listing
+from jaxglm.inference.overdispersion import dispersion_test
 from jaxglm.inference.sandwich import MODEL_BASED
 from jaxglm.results.base import Study
 from jaxglm.results.outcomes import count_statuses, explain
@@ -131,6 +132,27 @@ def _measures(study: Study, group: int) -> Iterator[str]:
     yield f"Observations: {estimates.nobs[group]:,.10g}"
 
 
+def _overdispersion(study: Study, group: int | None) -> Iterator[str]:
+    """Said only where it is beyond doubt, and large enough to matter to the standard errors."""
+    estimates = study.estimates
+    family = estimates.family
+    if family.overdispersion is None or family.free_dispersion or estimates.covariance.is_robust:
+        return
+    if estimates.excess is None:
+        return
+    test = dispersion_test(estimates.excess, estimates.df_model, estimates.df_resid)
+    found = (test["dispersion"] > 1.25) & (test["p_value"] < 0.001)
+    if group is None and found.any():
+        finding = f"Overdispersed: {found.sum():,} of the fits (see overdispersion()), whose"
+    elif group is not None and found[group]:
+        finding = f"Overdispersed: the variance is {test['dispersion'][group]:,.1f} times the model's, so the"
+    else:
+        return
+    yield from textwrap.wrap(
+        f'{finding} standard errors are too small. Use {family.overdispersion.remedy}, or cov="HC0".', 100
+    )
+
+
 def summarise_one(study: Study, group: int) -> Summary:
     """The summary of one fit."""
     lines = [*_heading(study)]
@@ -144,6 +166,7 @@ def summarise_one(study: Study, group: int) -> Summary:
         "",
         *_measures(study, group),
         *_dropped_rows(study),
+        *_overdispersion(study, group),
         *textwrap.wrap(ending, 100),
     ]
     return Summary("\n".join(lines))
@@ -170,4 +193,5 @@ def summarise_many(study: Study) -> Summary:
     lines += _grid(["", "nobs", "status", *names], list(zip(*columns, strict=True)))
     if estimates.count > _SHOWN_GROUPS or len(names) < len(study.names):
         lines.append("... tidy() and glance() give the rest.")
+    lines += _overdispersion(study, None)
     return Summary("\n".join(lines))
