@@ -1,5 +1,6 @@
 """What is to be fitted, apart from the rows, and how."""
 
+import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -30,6 +31,7 @@ class Layout(Pytree):
         return cls(uses, intercept, precision, bool((uses & intercept).any(1).all()))
 
 
+@functools.cache
 def column_precision(*dtypes: DTypeLike) -> float:
     """`Layout.precision` for a column that has passed through these dtypes."""
     floats = [dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.floating)]

@@ -103,7 +103,7 @@ def information_loss(rows: Rows, family: Likelihood, eta: Array, extra: Array) -
     return expected_loss(rows, family, eta, extra)
 
 
-def _along_predictors(slope_change: Callable[[Array], Array], eta: Array) -> Array:
+def along_predictors(slope_change: Callable[[Array], Array], eta: Array) -> Array:
     """Rows do not interact, so one direction that moves a predictor in every row serves them all."""
     if len(eta) == 1:
         return slope_change(jnp.ones_like(eta))[None]
@@ -113,7 +113,7 @@ def _along_predictors(slope_change: Callable[[Array], Array], eta: Array) -> Arr
 
 def row_curvature(loss: Loss, eta: Array, extra: Array) -> Array:
     """Each row's second derivatives in its predictors, shape (width, width, n)."""
-    return _along_predictors(lambda move: jax.jvp(lambda at: jax.grad(loss)(at, extra), (eta,), (move,))[1], eta)
+    return along_predictors(lambda move: jax.jvp(lambda at: jax.grad(loss)(at, extra), (eta,), (move,))[1], eta)
 
 
 def _hessian(design: Design, curvature: Array, slope_changes: SlopeChanges, eta: Array, extra: Array) -> Array:
@@ -138,6 +138,16 @@ def _hessian(design: Design, curvature: Array, slope_changes: SlopeChanges, eta:
     return jnp.block([[hessian, cross.T], [cross, corner]])
 
 
+def measure_step(rows: Rows, family: Likelihood, eta: Array, move: Array) -> dict[str, Array]:
+    """The maxima behind `Evaluation.move` and `Evaluation.resistance`, for a move in eta."""
+    if family.link.unitless:  # far out, only a relative change can be resolved
+        move = move / (1 + (abs(eta) + abs(rows.offset)).max(0) / _FAR)
+    if not family.separable:
+        return {"move": abs(move).max(-1)}
+    margins, one_sided = family.margins(rows.y, move, eta)
+    return {"move": abs(move).max(-1), "resistance": jnp.where(one_sided, -margins, abs(margins)).max()}
+
+
 def _summarise(rows: Rows, family: Likelihood, params: Array, step: Array, kind: Curvature) -> Totals:
     eta, extra = predictors(rows, family, params), split(family, params)[1][:, None]
 
@@ -149,7 +159,7 @@ def _summarise(rows: Rows, family: Likelihood, params: Array, step: Array, kind:
     (score, extra_score), slope_changes, losses = jax.linearize(slopes, eta, extra, has_aux=True)
     if kind is Curvature.EXPECTED:
         slope_changes = jax.linearize(jax.grad(expected_loss(rows, family, eta, extra), (0, 1)), eta, extra)[1]
-    curvature = _along_predictors(lambda move: slope_changes(move, jnp.zeros_like(extra))[0], eta)
+    curvature = along_predictors(lambda move: slope_changes(move, jnp.zeros_like(extra))[0], eta)
     sums = {
         "value": (losses.sum(), abs(losses).sum()),
         "gradient": jnp.concatenate([rows.design.rmatvec(score).ravel(), extra_score[:, 0]]),
@@ -160,13 +170,7 @@ def _summarise(rows: Rows, family: Likelihood, params: Array, step: Array, kind:
         own = abs(jnp.stack([curvature[k, k] for k in range(len(eta))]))
         sums["scales"] = [values.sum(-1) for values in (own, abs(score), own * reach)]
     if kind is not Curvature.NONE:  # only a pass with a Hessian can end a fit, so only it measures the step
-        move = rows.design.matvec(split(family, step)[0])
-        if family.link.unitless:  # far out, only a relative change can be resolved
-            move = move / (1 + reach.max(0) / _FAR)
-        maxima["move"] = abs(move).max(-1)
-        if family.separable:
-            margins, one_sided = family.margins(rows.y, move, eta)
-            maxima["resistance"] = jnp.where(one_sided, -margins, abs(margins)).max()
+        maxima = measure_step(rows, family, eta, rows.design.matvec(split(family, step)[0]))
     if family.edge is not None:
         maxima["highest"] = eta.max(-1)
     lower, upper = family.eta_range

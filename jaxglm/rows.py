@@ -94,6 +94,9 @@ def metric_gram(rows: Rows, basis: Array | None = None) -> Totals:
 class RowSource:
     """All the rows of one fit. This one holds them in a single array, and can be traced."""
 
+    is_large = False
+    """Whether Python drives the passes, and may choose what each computes."""
+
     def __init__(self, rows: Rows, block: int) -> None:
         self.rows = rows
         self.block = block

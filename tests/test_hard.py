@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose
 from reference_cases import Case, assert_matches, each, family_of, fit_case, frame_of, read_cases
 
 import jaxglm as jg
-from jaxglm.execution.fitting import is_tall
 from jaxglm.execution.lanes import tile_shape
+from jaxglm.execution.tall import is_tall
 
 REFUSED = [case for case in read_cases("hard") if "error" in case["expect"]]
 FITTED = [case for case in read_cases("hard") if "error" not in case["expect"]]

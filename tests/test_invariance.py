@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
 import jaxglm as jg
-from jaxglm.execution.fitting import is_tall
+from jaxglm.execution.tall import is_tall
 
 FAMILIES = {
     "gaussian": (jg.families.gaussian(), lambda rng, eta: rng.normal(eta)),

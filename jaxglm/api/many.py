@@ -47,7 +47,7 @@ def _fit_many(specification: Specification, Y: Any, options: Any) -> Fits:
     matrices = per_cell_options(options, specification.frame, responses.labels)
     prepared = specification.prepare(options)
     sample, model = prepared.batch.sample, prepared.model
-    check_size(len(sample.y), len(prepared.terms), model.layout.uses.size, len(responses))
+    check_size(len(sample.y), sample.points.columns.entries, model.layout.uses.size, len(responses))
     for matrix in (responses, *matrices.values()):
         matrix.keep(sample.source_rows, copy=True)
     cells = response_cells(responses, matrices, sample, model.family)

@@ -14,6 +14,7 @@ from jaxglm.execution.threads import eager_settings
 from jaxglm.families import Family
 from jaxglm.inference.scanning import refit_scan, score_scan
 from jaxglm.inference.term_tests import benjamini_hochberg
+from jaxglm.inputs.limits import check_size
 from jaxglm.inputs.matrices import Matrix
 from jaxglm.inputs.options import Options, given_options, refuse
 from jaxglm.results.base import Study, make_table
@@ -80,6 +81,7 @@ def _scan(specification: Specification, candidates: Any, method: str, options: O
         raise ValueError("firth cannot be used with method='score'; use method='refit'")
     matrix = Matrix("candidates", candidates, specification.frame)
     prepared = specification.prepare(options)
+    check_size(len(prepared.batch.sample.y), 4 * len(prepared.terms), len(prepared.terms))
     if prepared.model.family.predictors:
         raise ValueError(f"a scan needs one linear predictor, and the {prepared.model.family.name} family has several")
     null = fit_batch(prepared._replace(batch=dataclasses.replace(prepared.batch, progress=False)), options)

@@ -49,14 +49,17 @@ class Specification(NamedTuple):
         )
         parts = [[term for term in encoder.terms for _ in term.columns] for encoder in recipe.encoders]
         terms = [term for part in parts for term in part]
-        layout = Layout.of(
-            family.width,
-            np.array([term.is_intercept for term in terms]),
-            np.array([column_precision(dtype, *term.dtypes) for term in terms], dtype),
-            np.repeat(range(len(parts)), list(map(len, parts))) if len(parts) > 1 else None,
-        )
+        intercept = np.array([term.is_intercept for term in terms])
+        precision = np.array([column_precision(dtype, *term.dtypes) for term in terms], dtype)
+        if recipe.absorbed:  # effects come from an iteration, which is no more precise than float32
+            added = (0, len(recipe.absorbed.divergence))
+            intercept = np.pad(intercept, added)
+            precision = np.pad(precision, added, constant_values=column_precision(np.float32))
+        part = np.repeat(range(len(parts)), list(map(len, parts))) if len(parts) > 1 else None
+        layout = Layout.of(family.width, intercept, precision, part)
         columns = [name for encoder in recipe.encoders for term in encoder.terms for name in term.columns]
-        names = [(family.predictors or ("",))[part] + columns[column] for part, column in np.argwhere(layout.uses)]
+        used = np.argwhere(layout.uses[:, : len(columns)])[recipe.absorbed is not None :].tolist()
+        names = [(family.predictors or ("",))[part] + columns[column] for part, column in used]
         return Prepared(
             Model(
                 family, layout, bind_penalty(options.get("penalty"), terms, columns, dtype), bool(options.get("firth"))
@@ -87,7 +90,7 @@ def from_arrays(
 ) -> Specification:
     """With `many`, there is no `y`."""
     likelihood = _read_family(family, options)
-    intercept = bool(intercept) or likelihood.response == "ranks"
+    intercept = bool(intercept) or likelihood.response == "ranks" or "absorb" in options
     titles = ["X", "zero"] if likelihood.takes_zero else ["X"]
     recipe = Recipe([ArrayEncoder(title, intercept) for title in titles], "pandas", _remembered_sources(options))
     recipe.has_zero_matrix = "zero" in options

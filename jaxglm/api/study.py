@@ -1,14 +1,24 @@
 """From a prepared model to its estimates."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from jaxglm.api.specification import Prepared, Specification
-from jaxglm.execution.fitting import is_tall
+from jaxglm.execution.absorbing import fit_absorbed
+from jaxglm.execution.fitting import fit_groups
+from jaxglm.execution.implicit import fit_matrix_free
+from jaxglm.execution.tall import is_tall
+from jaxglm.inference.batch import Runner
 from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.partial import AbsorbedEstimates, MatrixFreeEstimates
+from jaxglm.inference.replicas import Replicas
 from jaxglm.inference.sandwich import Covariance
 from jaxglm.inference.shrinkage import ShrunkEstimates, choose_strength, fit_shrunk
+from jaxglm.inputs.absorbed import Absorbed
+from jaxglm.inputs.limits import skips_hessian
 from jaxglm.inputs.options import Options, read_controls
 from jaxglm.inputs.recipe import Recipe
 from jaxglm.results.base import Study
@@ -26,7 +36,9 @@ def fit_specification(specification: Specification, options: Options) -> Fit | F
 
 def run_study(prepared: Prepared, recipe: Recipe, options: Options) -> Study:
     """Fit each member of the batch, and warn of any failure."""
-    estimates = _shrunk(prepared, recipe, options) if "shrink" in options else fit_batch(prepared, options)
+    estimates = (
+        _shrunk(prepared, recipe, options) if "shrink" in options else fit_batch(prepared, options, recipe.absorbed)
+    )
     study = Study(estimates, recipe, *prepared[2:])
     if not options.get("keep_data", True):
         estimates.forget_rows()
@@ -34,22 +46,36 @@ def run_study(prepared: Prepared, recipe: Recipe, options: Options) -> Study:
     return study
 
 
-def fit_batch(prepared: Prepared, options: Options) -> Estimates:
+def _is_matrix_free(prepared: Prepared, options: Options) -> bool:
+    model, batch = prepared.model, prepared.batch
+    wide = skips_hessian(options, model.layout.uses.size, batch.sample.points.columns.is_sparse)
+    return wide and not model.has_kinks and not isinstance(batch, Replicas)
+
+
+def fit_batch(prepared: Prepared, options: Options, absorbed: Absorbed | None = None) -> Estimates:
     """Fit each member of the batch by itself."""
     model, batch, controls = prepared.model, prepared.batch, read_controls(options)
-    if "tol" not in options and batch.count == 1 and is_tall(len(batch.sample.y), len(prepared.terms)):
+    stored = min(int(batch.sample.points.columns.entries), len(prepared.terms))
+    if "tol" not in options and batch.count == 1 and is_tall(len(batch.sample.y), stored):
         # Over so many rows the worst one lies far from the average, which is what estimates and errors depend on.
         controls = controls.replace(tol=10 * controls.tol)
     hints: dict[str, Any] = (
         {"coef": _start(options["start"], model.layout.uses, batch.count)} if "start" in options else {}
     )
-    outcome = batch.fit(model, controls, **hints)
+    kind: Callable[..., Estimates] = Estimates
+    runner: Runner = fit_groups
+    if absorbed is not None:
+        kind = functools.partial(AbsorbedEstimates, absorbed=absorbed)
+        runner = functools.partial(fit_absorbed, len(absorbed.names))
+    elif _is_matrix_free(prepared, options):
+        kind, runner = MatrixFreeEstimates, fit_matrix_free
+    outcome = batch.fit(model, controls, runner, **hints)
     if (outcome.estimates.status == Status.INVALID_START).all():
         where = "the start given" if hints else "every start tried; check it on these responses, or pass start="
         raise ValueError(
             f"the log-likelihood of the {model.family.name} family, or a derivative, is NaN or infinite at {where}"
         )
-    return Estimates(model, outcome, batch, controls, Covariance.of(options))
+    return kind(model, outcome, batch, controls, Covariance.of(options))
 
 
 def _shrunk(prepared: Prepared, recipe: Recipe, options: Options) -> Estimates:

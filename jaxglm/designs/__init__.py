@@ -4,5 +4,6 @@ from jaxglm.designs.combined import Combined
 from jaxglm.designs.dense import Dense
 from jaxglm.designs.design import Design
 from jaxglm.designs.paired import Paired
+from jaxglm.designs.sparse import Sparse
 
-__all__ = ["Combined", "Dense", "Design", "Paired"]
+__all__ = ["Combined", "Dense", "Design", "Paired", "Sparse"]

@@ -41,3 +41,6 @@ class Dense(Design):
 
     def squares(self, weights: Array, centres: Array) -> Array:
         return dot((self.columns - centres[:, None]) ** 2, weights)
+
+    def diagonal(self, weights: Array) -> Array:
+        return dot(self.columns**2, weights)

@@ -23,3 +23,7 @@ class Design(Pytree):
     def squares(self, weights: Array, centres: Array) -> Array:
         """Each column's weighted sum of squares about its centre: from (n,) and (p,) to (p,)."""
         raise NotImplementedError
+
+    def diagonal(self, weights: Array) -> Array:
+        """The diagonal of `gram` for one vector of weights: from (n,) to (p,)."""
+        raise NotImplementedError

@@ -58,6 +58,8 @@ class Coded(Thin):
 
     slots: list[Slot]
     width: int
+    absorbed: bool = False
+    """Whether it stays coded however few its columns."""
 
     @classmethod
     def of_numbers(cls, columns: list[np.ndarray]) -> "Coded":
@@ -80,12 +82,14 @@ class Coded(Thin):
 
     def take(self, index: Index) -> "Coded":
         taken = [Slot(take_rows(c, index), None if v is None else take_rows(v, index)) for c, v in self.slots]
-        return Coded(taken, self.width)
+        return Coded(taken, self.width, self.absorbed)
 
     def copied(self, index: np.ndarray | None) -> "Coded":
         if index is not None:
             return self.take(index)
-        return Coded([Slot(codes, None if v is None else v.copy()) for codes, v in self.slots], self.width)
+        return Coded(
+            [Slot(codes, None if v is None else v.copy()) for codes, v in self.slots], self.width, self.absorbed
+        )
 
     def compressed(self) -> scipy.sparse.csr_array:
         codes = np.stack([slot.codes for slot in self.slots], 1)

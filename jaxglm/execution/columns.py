@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import DTypeLike
 
-from jaxglm.execution.blocks import Index, Thin, take_rows
+from jaxglm.execution.blocks import Coded, Index, Thin, take_rows
 from jaxglm.execution.threads import for_each, spans
 from jaxglm.rows import block_size
 
@@ -49,10 +49,11 @@ class Columns:
         """How many values a row stores, on average."""
         return sum(block.entries if isinstance(block, Columns | Thin) else _block_width(block) for block in self.blocks)
 
-    @property
+    @functools.cached_property
     def is_sparse(self) -> bool:
         """Whether there are so many zeros that products should skip them."""
-        return self.width > max(3 * self.entries, 24)
+        last = self.blocks[-1] if self.blocks else None
+        return (isinstance(last, Coded) and last.absorbed) or self.width > max(3 * self.entries, 24)
 
     def fill(self, out: np.ndarray, index: Index) -> None:
         """Write the chosen rows into `out`, shape (width, ...), in C order."""
@@ -114,7 +115,7 @@ Block = np.ndarray | Columns | Thin | float
 class _View(Columns):
     def __init__(self, whole: Columns, index: np.ndarray) -> None:
         super().__init__([whole], len(index))
-        self.whole, self.index = whole, index
+        self.whole, self.index, self.is_sparse = whole, index, whole.is_sparse
 
     def leaves(self) -> Iterator[Block]:
         return (run.take(self.index) if isinstance(run, Thin) else run.view(self.index) for run in self.whole.runs)
@@ -145,7 +146,7 @@ class TiledColumns(Columns):
 
     def __init__(self, source: Columns, index: np.ndarray | None, dtype: DTypeLike) -> None:
         self.width, self.rows = source.width, source.rows if index is None else len(index)
-        self.entries, self.block = self.width, block_size(self.width)
+        self.entries, self.is_sparse, self.block = self.width, False, block_size(self.width)
         # Tiles have one shape for each width, so that a new row count compiles nothing.
         self.tile_blocks = max(min((1 << 20) // self.width, 1 << 16) // self.block, 1)
         self.spans = spans(self.rows, self.tile_blocks * self.block)

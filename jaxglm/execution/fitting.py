@@ -1,15 +1,19 @@
 """Fitting every group of a problem: the quick way first, then with more care wherever that leaves a doubt."""
 
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxglm.designs import Dense
+from jaxglm.execution.bulky import MAX_CELLS, at_their_limit, find_bulky_separation, without_rows
 from jaxglm.execution.lanes import SUSPECT, fit_lanes
 from jaxglm.execution.limits import find_separations, limiting_problem
-from jaxglm.execution.problem import Outcome, Problem
+from jaxglm.execution.problem import Outcome, Problem, Table
 from jaxglm.execution.rowwise import map_rows
-from jaxglm.execution.tiles import fit_tall
+from jaxglm.execution.separation import Separation
+from jaxglm.execution.tall import SpreadProblem, fit_tall, is_tall
 from jaxglm.families import Likelihood
 from jaxglm.model import Controls
 from jaxglm.objective import information_loss, row_curvature, split
@@ -17,13 +21,6 @@ from jaxglm.pytrees import cast_floats
 from jaxglm.rows import Rows
 from jaxglm.solvers.factor import conditioning_limit
 from jaxglm.solvers.status import Status
-
-_TALL_CELLS = 1 << 19
-
-
-def is_tall(rows: np.ndarray | int, columns: int) -> np.ndarray:
-    """Whether a fit is large enough to be worth all the cores by itself."""
-    return np.asarray(rows) * max(columns, 8) > _TALL_CELLS
 
 
 def fit_groups(problem: Problem, controls: Controls) -> Outcome:
@@ -36,7 +33,7 @@ def fit_groups(problem: Problem, controls: Controls) -> Outcome:
     doubtful = np.flatnonzero((status != Status.CONVERGED) & (status != Status.NO_DATA))
     if model.family.separable and not model.firth:
         for groups in _manageable(problem, doubtful):
-            _take_limits(problem, groups, trusting, outcome)
+            _take_limits(problem, groups, controls, outcome)
     unproved = status == Status.SEPARATION
     unproved[list(outcome.separations)] = False
     _attempt(problem, np.flatnonzero(unproved), trusting, outcome)
@@ -45,13 +42,22 @@ def fit_groups(problem: Problem, controls: Controls) -> Outcome:
 
 
 def _manageable(problem: Problem, groups: np.ndarray) -> list[np.ndarray]:
-    """Batches of groups that are small enough to copy."""
+    """Batches of groups that are small enough to copy. A bulky group is by itself."""
+    bulky = _is_bulky(problem, groups)
+    alone, groups = list(groups[bulky, None]), groups[~bulky]
     batch = problem.sizes[groups].cumsum() * problem.hints.free.shape[1] >> 23
-    return np.split(groups, np.flatnonzero(np.diff(batch)) + 1) if len(groups) else []
+    return alone + (np.split(groups, np.flatnonzero(np.diff(batch)) + 1) if len(groups) else [])
+
+
+def _is_bulky(problem: Problem, groups: np.ndarray) -> np.ndarray:
+    """Which groups must not be gathered into a dense matrix."""
+    columns = problem.table.columns
+    return (is_tall(problem.sizes[groups], columns.width) & columns.is_sparse) | isinstance(problem, SpreadProblem)
 
 
 def _run(problem: Problem, groups: np.ndarray, controls: Controls, outcome: Outcome) -> None:
     tall = is_tall(problem.sizes[groups], problem.table.columns.width) & (controls.solver == "newton")
+    tall |= _is_bulky(problem, groups)
     for group in groups[tall]:
         fit_tall(problem, group, controls, outcome)
         problem.advance(1)
@@ -73,15 +79,38 @@ def _accurate(problem: Problem, outcome: Outcome) -> np.ndarray:
     return outcome.estimates.conditioning >= conditioning_limit(problem.model.layout.precision)
 
 
+def _separated(
+    problem: Problem, groups: np.ndarray, controls: Controls, outcome: Outcome
+) -> tuple[dict[int, Separation], Problem]:
+    """The separations of some of these groups, by position among them, and the problem of their limiting models."""
+    suspects, ended, family = problem.take(groups), outcome.take(groups).estimates, problem.model.family
+    bulky = _is_bulky(problem, groups).any()
+    if bulky and not family.predictors:
+
+        def attempt(rest: Problem) -> Outcome:
+            own = Outcome.empty(rest)
+            _run(rest, np.flatnonzero(rest.sizes), controls.replace(separation_tol=problem.dtype.type(SUSPECT)), own)
+            return own
+
+        if (separation := find_bulky_separation(suspects, ended, attempt)) is None:
+            return {}, suspects
+        suspects = suspects.replace(hints=suspects.hints.replace(coef=None))
+        return {0: separation}, without_rows(suspects, functools.partial(at_their_limit, separation))
+    if bulky and (isinstance(problem, SpreadProblem) or suspects.sizes[0] * ended.free.size * family.width > MAX_CELLS):
+        return {}, suspects
+    found = find_separations(suspects, ended.params, ended.free)
+    if not found:
+        return found, suspects
+    separated = suspects if len(found) == len(groups) else problem.take(groups[list(found)])
+    return found, limiting_problem(separated, [*found.values()])
+
+
 def _take_limits(problem: Problem, groups: np.ndarray, controls: Controls, outcome: Outcome) -> None:
-    estimates, suspects = outcome.estimates, problem.take(groups)
-    found = find_separations(suspects, estimates.params[groups], estimates.free[groups])
+    found, limiting = _separated(problem, groups, controls, outcome)
     if not found:
         return
-    groups = groups[list(found)]
-    limiting = limiting_problem(
-        suspects if len(groups) == len(suspects.sizes) else problem.take(groups), [*found.values()]
-    )
+    estimates, groups = outcome.estimates, groups[list(found)]
+    controls = controls.replace(separation_tol=problem.dtype.type(-1))
     limiting = limiting.replace(hints=cast_floats(limiting.hints, problem.dtype))
     limits = Outcome.empty(limiting)
     _run(limiting, np.flatnonzero(limiting.sizes), controls, limits)
@@ -102,6 +131,17 @@ def _working_weights(family: Likelihood, y: Array, eta: Array, extra: Array) -> 
     return abs(jnp.trace(row_curvature(information_loss(rows, family, eta, extra), eta, extra)))
 
 
+def _with_working_metric(
+    family: Likelihood, coef: np.ndarray, extra: np.ndarray, table: Table, bounds: np.ndarray | None = None
+) -> Table:
+    bounds = np.array([0, len(table.y)]) if bounds is None else bounds
+    owner, groups = np.repeat(np.arange(len(coef)), np.diff(bounds)), map(slice, bounds, bounds[1:])
+    eta = np.concatenate([own @ table.columns.matrix(rows) for own, rows in zip(coef, groups, strict=True)], 1)
+    metric = map_rows(_working_weights, family, table.y, eta + table.offset.T, extra[owner].T)
+    metric = np.nan_to_num(metric * table.weights) + 1e-300
+    return table._replace(metric=metric / np.bincount(owner, metric)[owner])
+
+
 def _reweight(problem: Problem, controls: Controls, outcome: Outcome) -> None:
     """Where rows differ hugely in information, orthonormalise under the working weights and go on from there."""
     estimates, model = outcome.estimates, problem.model
@@ -112,19 +152,13 @@ def _reweight(problem: Problem, controls: Controls, outcome: Outcome) -> None:
         for groups in _manageable(problem, pending):
             again = problem.take(groups)
             coef, extra = split(model.family, estimates.params[groups])
-            table, owner = again.table, np.repeat(np.arange(len(groups)), again.sizes)
-            columns = table.columns.gather(slice(None))
-            eta = np.concatenate(
-                [b @ part for b, part in zip(coef, np.split(columns, again.bounds[1:-1], 1), strict=True)], 1
-            )
-            metric = map_rows(_working_weights, model.family, table.y, eta + table.offset.T, extra[owner].T)
-            metric = np.nan_to_num(metric * table.weights) + 1e-300
             hints = again.hints.replace(free=estimates.free[groups], coef=coef, extra=extra)
             again = again.replace(
-                table=table._replace(metric=metric / np.bincount(owner, metric)[owner]),
                 model=model.replace(layout=model.layout.replace(precision=0 * model.layout.precision)),
                 hints=cast_floats(hints, problem.dtype),
             )
+            weigh = functools.partial(_with_working_metric, model.family, coef, extra)
+            again = again.mapped(weigh) if len(groups) == 1 else again.replace(table=weigh(again.table, again.bounds))
             better = Outcome.empty(again)
             _run(again, np.arange(len(groups)), controls.replace(solver="newton"), better)
             same_rank = (better.estimates.free == hints.free).all(1)

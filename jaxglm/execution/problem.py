@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -72,6 +73,20 @@ class Problem:
         table = self.table.take(positions if self.order is None else self.order[positions])
         return self.replace(table=table, order=None, bounds=bounds, hints=self.hints_of(groups), advance=unwatched)
 
+    def tables(self) -> Iterator[Table]:
+        """The rows of a problem that is in order, a part at a time."""
+        yield self.table
+
+    def mapped(self, change: Callable[[Table], Table]) -> "Problem":
+        """A problem of one group, with each of its `tables` changed. That may drop rows."""
+        table = change(self.table)
+        hints = self.hints.replace(total_weight=table.weights.sum(keepdims=True).astype(self.dtype))
+        return self.replace(table=table, bounds=np.array([0, len(table.y)]), hints=hints)
+
+    def joined(self, values: np.ndarray) -> np.ndarray:
+        """Values from this process's `tables`, joined along their last axis to those from any other's."""
+        return values
+
     def hints_of(self, groups: np.ndarray | int) -> Hints:
         """The hints of some groups."""
         return Hints(*(None if array is None else array[groups] for array in vars(self.hints).values()))
@@ -135,12 +150,14 @@ class Outcome(NamedTuple):
         return cls.at(problem.model, np.full(problem.hints.free.shape, np.nan), Status.NO_DATA)
 
     @classmethod
-    def at(cls, model: Model, params: np.ndarray, status: Status = Status.CONVERGED) -> "Outcome":
-        """An outcome with given parameters, none of them estimated."""
+    def at(
+        cls, model: Model, params: np.ndarray, status: Status = Status.CONVERGED, *, whole: bool = True
+    ) -> "Outcome":
+        """An outcome with given parameters, none of them estimated. Unless `whole`, it has no square matrices."""
         (groups, size), columns = params.shape, len(model.layout.intercept)
         arrays: dict[str, Leaf] = {
             "params": params,
-            "root": np.zeros((groups, size, size)),
+            "root": np.zeros((groups, size * whole, size)),
             "free": np.zeros((groups, size), bool),
             "at_edge": np.zeros(groups, bool),
             "status": np.full(groups, status, np.int32),
@@ -148,8 +165,9 @@ class Outcome(NamedTuple):
             "conditioning": np.ones(groups),
             "effective_df": np.zeros(groups),
             "decrement": np.zeros(groups),
+            "heading": np.zeros((groups, size)),
             "pearson": np.zeros(groups),
-            "null": np.zeros((groups, columns, columns)),
+            "null": np.zeros((groups, columns, columns * whole)),
             "norms": np.zeros((groups, columns)),
         }
         return cls(Estimate(**arrays), {})

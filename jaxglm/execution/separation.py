@@ -31,6 +31,8 @@ class Separation(NamedTuple):
     origin: np.ndarray
     """A typical row, or zeros."""
     tie: float
+    floor: float = 0.0
+    """The error in any row's move, where `direction` comes from an iteration."""
 
     def moves(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How `direction` moves the predictors of rows given as (p, n), and the rounding error in that."""
@@ -43,7 +45,9 @@ class Separation(NamedTuple):
     def _noise(self, directions: np.ndarray, columns: np.ndarray) -> np.ndarray:
         centred = columns - self.origin[:, None] if self.origin.any() else columns
         spread = self.tie * abs(centred) + _ROUNDING * abs(columns)
-        return (_product(abs(directions), spread) + self.tie * abs(directions @ self.origin)[..., None]).max(-2)
+        return (_product(abs(directions), spread) + self.tie * abs(directions @ self.origin)[..., None]).max(
+            -2
+        ) + self.floor
 
 
 def _product(directions: np.ndarray, columns: Any) -> np.ndarray:
@@ -58,7 +62,29 @@ def find_separation(
     # Centring spares the digits of a column that is far from zero. A median that is a data value keeps ties exact.
     origin = np.partition(columns, len(y) // 2)[:, len(y) // 2].copy()
     centres = origin * ~intercept * (free & intercept).any(1).all()
-    margins, one_sided = _margin_matrix(family, columns - centres[:, None], y, eta, free)
+    part, column = np.nonzero(free)
+    uncentre = np.eye(len(part)) - (part[:, None] == part) * intercept[column, None] * centres[column]
+    margins = _margin_matrix(family, columns - centres[:, None], y, eta, free)
+    return _find(*margins, uncentre, free, intercept[column], origin)
+
+
+def find_separation_within(
+    family: Likelihood, span: np.ndarray, moves: np.ndarray, y: np.ndarray, eta: np.ndarray, intercept: np.ndarray
+) -> Separation | None:
+    """The same for one predictor, along the columns of `span`, each of which moves the rows by a row of `moves`."""
+    margins = _margin_matrix(family, moves, y, eta, np.ones((1, len(moves)), bool))
+    return _find(*margins, span, np.ones((1, len(span)), bool), intercept, np.zeros(len(span)))
+
+
+def _find(
+    margins: np.ndarray,
+    one_sided: np.ndarray,
+    uncentre: np.ndarray,
+    free: np.ndarray,
+    intercept: np.ndarray,
+    origin: np.ndarray,
+) -> Separation | None:
+    """`uncentre` maps the columns of `margins` to the free coefficients."""
     if not one_sided.any():
         return None
     margins, whitener, unseen, tie = _whiten(margins)
@@ -74,11 +100,9 @@ def find_separation(
         return None
 
     # Each coefficient is a linear function of the position in the cone.
-    part, column = np.nonzero(free)
-    uncentre = np.eye(len(part)) - (part[:, None] == part) * intercept[column, None] * centres[column]
     functions, noise = _uncentred(whitener @ (plane @ within), tie * np.linalg.norm(whitener, axis=1), uncentre)
     limits = _limits(cone, functions, direction, tie)
-    direction = _levelled(cone, direction, functions[np.isnan(limits) & ~intercept[column]], tie)
+    direction = _levelled(cone, direction, functions[np.isnan(limits) & ~intercept], tie)
     unseen = _uncentred(unseen.T, tie * abs(unseen).max(0, initial=0), uncentre)[0].T
     limits[unseen.any(0)] = np.nan
 

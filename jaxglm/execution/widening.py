@@ -47,6 +47,7 @@ class Widening:
             params=wide.params[:, own],
             root=wide.root[:, own[:, None], own],
             free=wide.free[:, own],
+            heading=wide.heading[:, own],
             null=None if wide.null is None else wide.null[:, :columns, :columns],
             norms=None if wide.norms is None else wide.norms[:, :columns],
         )

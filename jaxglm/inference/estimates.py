@@ -56,6 +56,8 @@ class Estimates:
 
     shrink: float | None = None
     """The strength with which the fits were pulled towards their pooled one."""
+    withheld: tuple[str, ...] = ()
+    """Statistics that `require_whole` explains the lack of. In tables they are NaN."""
 
     def __init__(
         self,
@@ -97,6 +99,15 @@ class Estimates:
 
     def require_whole(self, feature: str) -> None:
         """Refuse a feature that needs the information of every parameter, if the fit lacks that."""
+
+    @property
+    def notes(self) -> list[str]:
+        """What a summary should add about how the fit was made."""
+        return []
+
+    def errors_of(self, chosen: np.ndarray) -> np.ndarray:
+        """The standard errors of the coefficients at these positions."""
+        return self.se[:, chosen]
 
     def forget_rows(self) -> None:
         """Compute what needs the training rows, then let them go."""
@@ -171,7 +182,7 @@ class Estimates:
         if self.family.cut_names:
             params[:, 0] = self.predictor.coef[:, 0, 0]
             return with_cuts(self.family, params, self.raw.root)
-        own = slice(len(self.positions)) if self.model.layout.uses.all() else self.positions
+        own = slice(len(self.positions)) if len(self.positions) == self.model.layout.uses.size else self.positions
         return params[:, own], self.raw.root[..., own]
 
     @lazy

@@ -99,7 +99,9 @@ class Predictor:
             for separation, members in self._separated(groups):
                 move, noise = separation.moves(own := columns[:, members])
                 if check:
-                    undetermined[members] |= separation.undetermined(own) & (abs(move) <= noise).all(0)
+                    settled = (abs(move) > noise).any(0)
+                    undetermined[members] |= separation.undetermined(own) & ~settled
+                    undetermined[members] &= ~settled | (separation.floor == 0)
                 if on_link_scale and self.model.family.cut_names:
                     move = move - separation.direction[:, :1]
                 limit = Likelihood.limit if on_link_scale else type(self.model.family).limit
@@ -126,9 +128,13 @@ class Predictor:
             off |= (abs(apply_by_group(relations, groups, columns)) > slack).any(0)
         return off
 
+    @functools.cached_property
+    def _is_separated(self) -> np.ndarray:
+        return np.isin(np.arange(len(self.coef)), list(self.outcome.separations))
+
     def _separated(self, groups: np.ndarray) -> Iterator[tuple[Separation, np.ndarray | slice]]:
         separations = self.outcome.separations
-        rows = np.flatnonzero(self.outcome.estimates.status[groups] == Status.SEPARATION)
+        rows = np.flatnonzero(self._is_separated[groups])
         if len(rows) and len(groups) == 1:
             yield separations[groups[0]], slice(None)
         elif len(rows):

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from jaxglm.execution.columns import Columns
-from jaxglm.execution.fitting import fit_groups, is_settled, is_tall
+from jaxglm.execution.fitting import fit_groups, is_settled
 from jaxglm.execution.problem import Outcome, Problem, default_hints, gather, is_constant
 from jaxglm.execution.progress import progress_bar
 from jaxglm.execution.shared import Lanes, fit_shared
+from jaxglm.execution.tall import is_tall
 from jaxglm.execution.threads import in_parallel, spans
 from jaxglm.inference.batch import Batch, Runner
 from jaxglm.inputs.matrices import Cells

@@ -34,6 +34,7 @@ def bootstrap(
     original: Estimates, draws: int, clusters: np.ndarray | None, seed: Any, progress: bool | None
 ) -> Estimates:
     """Refit one model to resamples of its rows, or of clusters of them."""
+    original.require_whole("bootstrap")
     sample, hints = original.batch.sample, {}
     batch = Replicas(
         sample, draws, original.batch.dtype, progress, cells=Cells(freq_weights=Resamples(sample, clusters, seed))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from jaxglm.execution.blocks import Compressed
 from jaxglm.execution.columns import Columns
 from jaxglm.execution.threads import in_parallel, spans
 from jaxglm.inputs.frames import Frame, is_frame
@@ -58,9 +59,9 @@ class ArrayEncoder(Encoder):
 
     def read(self, data: Any) -> tuple[Frame, list[Variable]]:
         if scipy.sparse.issparse(data):
-            raise TypeError(
-                f"{self.title} is a sparse matrix, and only dense ones are supported; pass {self.title}.toarray()"
-            )
+            sparse = _read_sparse(self.title, data)
+            self._match(data.shape[1], None)
+            return Frame({}, data.shape[0]), [sparse]
         if is_frame(data):
             frame = Frame(data)
             names = self.names if self.named else frame.names
@@ -86,9 +87,9 @@ class ArrayEncoder(Encoder):
 
     def encode(self, variables: list[Variable], index: np.ndarray | None, rows: int) -> Columns:
         assert self.names is not None
-        blocks = [variable.values for variable in variables]
+        blocks: list[Any] = [variable.values for variable in variables]
         for variable in variables:
-            if variable.kind != "numbers" and rows:
+            if variable.kind != "numbers" and rows and not scipy.sparse.issparse(variable.values):
                 raise ValueError(f"{variable.title} must be numeric, but holds {variable.kind}; use glm for factors")
             if variable.values.ndim == 1 and rows:
                 variable.require(~np.isinf(variable.values), "finite")
@@ -97,8 +98,28 @@ class ArrayEncoder(Encoder):
             self.terms = [INTERCEPT] * self.intercept + [
                 Term(name, [name], [dtype]) for name, dtype in zip(self.names, dtypes, strict=True)
             ]
-        whole = Columns([*[1.0] * self.intercept, *blocks], len(blocks[0]) if blocks else rows)
+        every = blocks[0].shape[0] if blocks else rows
+        blocks = [Compressed(block) if scipy.sparse.issparse(block) else block for block in blocks]
+        whole = Columns([*[1.0] * self.intercept, *blocks], every)
         return whole if index is None else whole.view(index)
+
+
+def _read_sparse(title: str, data: Any) -> Variable:
+    if data.ndim != 2 or data.dtype.kind not in "biuf":
+        raise ValueError(f"{title} must be a real matrix, but has shape {data.shape} and dtype {data.dtype}")
+    matrix = data if data.format == "csr" else data.tocsr()
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    matrix, missing = scipy.sparse.csr_array(matrix), None
+    if not np.isfinite(matrix.data.sum()):
+        entries = np.flatnonzero(~np.isfinite(matrix.data))
+        rows, infinite = matrix.indptr.searchsorted(entries, "right") - 1, np.isinf(matrix.data[entries])
+        if infinite.any():
+            row, column = rows[infinite][0], matrix.indices[entries[infinite][0]]
+            raise ValueError(f"{title} must be finite, but is infinite in row {row}, column {column}")
+        missing = np.isin(np.arange(matrix.shape[0]), rows)
+    return Variable(title, matrix, missing)
 
 
 def _missing_rows(title: str, matrix: np.ndarray) -> np.ndarray | None:

@@ -5,7 +5,12 @@ from pathlib import Path
 
 import psutil
 
+from jaxglm.inputs.options import Options
+
 MAX_COEFFICIENTS = 10_000
+"""The most for which a Hessian is formed."""
+_SPARSE_RIDGE_COEFFICIENTS = 1_000
+"""From here a sparse ridge, which has no standard errors to give, is faster without one."""
 _WORKING_MATRICES = 12
 """How many P by P matrices the solver may hold at once."""
 
@@ -24,6 +29,16 @@ def memory_limit() -> int:
     cap = process.rlimit(psutil.RLIMIT_AS)[0] if hasattr(process, "rlimit") else -1
     used = process.memory_info()
     return min(_machine_memory() - used.rss, cap - used.vms if cap > 0 else _machine_memory())
+
+
+def skips_hessian(options: Options, coefficients: int, sparse: bool) -> bool:
+    """Whether a fit has so many coefficients that it goes without a Hessian, and is one that can."""
+    penalty = options.get("penalty")
+    if "by" in options or options.get("firth") or options.get("solver", "newton") not in ("newton", "lbfgs"):
+        return False
+    if penalty is not None and (penalty.matrix is not None or (penalty.has_bounds and not penalty.has_l1)):
+        return False
+    return coefficients > (_SPARSE_RIDGE_COEFFICIENTS if sparse and penalty is not None else MAX_COEFFICIENTS)
 
 
 def check_size(rows: int, columns: float, coefficients: int, groups: int = 1, culprit: str = "") -> None:

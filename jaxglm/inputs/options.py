@@ -126,6 +126,11 @@ def check_combination(options: Options, family: Likelihood) -> None:
     if "exposure" in options and not family.takes_exposure:
         raise ValueError(f"exposure needs a log link, but the family is {family}; use offset")
     _check_covariance(options, family)
+    if "absorb" in options:
+        refuse(options, "absorb", "by", "penalty", "start", *["firth"] * bool(options.get("firth")))
+        refuse(options, "absorb, unless it is 'newton'", *["solver"] * (options.get("solver", "newton") != "newton"))
+        if family.takes_zero or family.response in ("classes", "ranks"):
+            raise ValueError(f"absorb cannot be used with the {family.name} family")
     if options.get("firth"):
         if not family.takes_firth:
             raise ValueError(f"firth is for the binomial and poisson families, not {family.name}")

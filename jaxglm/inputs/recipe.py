@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from jaxglm.alerts import listing
 from jaxglm.execution.columns import Columns
 from jaxglm.execution.problem import constant, gather
 from jaxglm.families import Likelihood
+from jaxglm.inputs.absorbed import Absorbed
 from jaxglm.inputs.encoders import ArrayEncoder, Encoder
 from jaxglm.inputs.frames import Frame
 from jaxglm.inputs.groups import Grouping, read_by
@@ -97,6 +99,7 @@ class Recipe:
     """For each option with a value per row that the fit had, its column's name, or None if it came as values."""
     grouping: Grouping | None = None
     has_zero_matrix: bool = False
+    absorbed: Absorbed | None = None
     response: Encoder | None = None
     """The encoder of the formula's left side, if it had one."""
 
@@ -133,10 +136,15 @@ class Recipe:
         frame, variables = self.read(data, given.get("zero"))
         offsets = Offsets.read(frame, *(self.source(name, frame, given.get(name)) for name in ("offset", "exposure")))
         labels = self._labels(frame, given.get("by")) if routed else []
-        index = complete_rows([*(v for own in variables for v in own), *offsets.offset, *offsets.exposure, *labels])
+        if self.absorbed is None and given.get("absorb") is not None:
+            raise ValueError("the fit had no absorb, so new rows take none")
+        factors = self.absorbed.read(frame, given.get("absorb")) if self.absorbed else []
+        index = complete_rows([*itertools.chain(*variables), *offsets.offset, *offsets.exposure, *labels, *factors])
         rows = frame.rows if index is None else len(index)
         width = sum(len(term.columns) for encoder in self.encoders for term in encoder.terms)
         columns = self.encode(variables, index, rows) if rows else Columns([np.empty((0, width))], 0)
+        if self.absorbed:
+            columns = self.absorbed.beside(columns, self.absorbed.codes([variable.take(index) for variable in factors]))
         groups = None
         if routed:
             assert self.grouping is not None

@@ -7,13 +7,14 @@ import numpy as np
 
 from jaxglm.alerts import listing
 from jaxglm.execution.columns import Columns, TiledColumns
-from jaxglm.execution.fitting import is_tall
 from jaxglm.execution.problem import constant, gather, is_constant
+from jaxglm.execution.tall import is_tall
 from jaxglm.families import Likelihood
+from jaxglm.inputs.absorbed import Absorbed
 from jaxglm.inputs.encoders import INTERCEPT, Encoder
 from jaxglm.inputs.frames import Frame
 from jaxglm.inputs.groups import Grouping, cluster_codes, factorize, read_by
-from jaxglm.inputs.limits import check_size
+from jaxglm.inputs.limits import check_size, skips_hessian
 from jaxglm.inputs.options import Options, read_dtype
 from jaxglm.inputs.recipe import Offsets, Points, Recipe, complete_rows
 from jaxglm.inputs.response import read_response
@@ -96,6 +97,7 @@ def read_sample(
     given: Any = options
     multipliers = {name: frame.option(name, given[name]) for name in _MULTIPLIERS if name in options}
     names, labels, by_name = read_by(frame, options["by"]) if "by" in options else ([], [], False)
+    absorbed = read_by(frame, options["absorb"], "absorb") if "absorb" in options else ([], [], False)
     clusters = read_by(frame, options["cluster"], "cluster")[1] if "cluster" in options else []
     offsets = Offsets.read(frame, options.get("offset"), options.get("exposure"))
     used = [
@@ -106,6 +108,7 @@ def read_sample(
         *offsets.exposure,
         *labels,
         *clusters,
+        *absorbed[1],
     ]
     index = complete_rows(used)
     rows = frame.rows if index is None else len(index)
@@ -139,6 +142,15 @@ def read_sample(
     y, event = constant(np.nan, count), None
     if response is not None:
         y, family, event = read_response(response, positions, family, factors.get("trials"))
+    if absorbed[1]:
+        recipe.absorbed, codes = Absorbed.learn(absorbed[0], absorbed[2], [v.take(index) for v in absorbed[1]])
+        staying = recipe.absorbed.drop_separated([own if kept is None else own[kept] for own in codes], y, family)
+        if not staying.any():
+            raise ValueError("no rows are left to fit: every level of absorb has the same response in all its rows")
+        if not staying.all():
+            counted[counted] = staying
+            kept, count, y = np.flatnonzero(counted), int(staying.sum()), y[staying]
+            factors = {name: factor[staying] for name, factor in factors.items()}
     family = family.for_penalty() if "penalty" in options else family
 
     groups = None
@@ -153,10 +165,19 @@ def read_sample(
         )
     if not all(any(term.columns for term in encoder.terms) for encoder in recipe.encoders):
         raise ValueError("the model has no columns: give it a term or an intercept")
+    if recipe.absorbed:
+        if recipe.encoders[0].terms[:1] != [INTERCEPT] or width < 2:
+            raise ValueError(
+                "with absorb, the model needs a term, and its intercept, which the absorbed levels replace"
+            )
+        check_size(rows, 5 * width, width)
+        complete = complete._replace(columns=recipe.absorbed.beside(complete.columns, codes))
     sparse = complete.columns.is_sparse
-    check_size(
-        rows, 2 * complete.columns.entries if sparse else width, width * family.width, len(keys) if labels else 1
-    )
+    stored, size = 2 * complete.columns.entries if sparse else width, width * family.width
+    if skips_hessian(options, size, sparse):
+        check_size(rows, stored, 0)
+    else:
+        check_size(rows, stored, size, len(keys) if labels else 1)
 
     tiled = groups is None and is_tall(count, width) and not sparse
     dtype = read_dtype(options)

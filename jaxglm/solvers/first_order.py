@@ -26,7 +26,10 @@ def descend(objective: Objective, start: Array, controls: Controls) -> tuple[Arr
     """Where the optimiser stops, its steps, and a status that is still RUNNING if the gradient became small."""
     import optax
 
-    optimiser = optax.with_extra_args_support(optax.lbfgs() if controls.solver == "lbfgs" else controls.solver)
+    # A line search is traced, which passes that Python drives cannot be. Newton's method mends any overshoot.
+    is_lbfgs, is_large = controls.solver == "lbfgs", objective.source.is_large
+    lbfgs = optax.lbfgs(linesearch=None) if is_large else optax.lbfgs()
+    optimiser = optax.with_extra_args_support(lbfgs if is_lbfgs else controls.solver)
 
     # Scale so that curvatures are near 1 and a unit move shifts eta by a typical residual, whatever y's units.
     first = objective.evaluate(start, jnp.zeros_like(start), Curvature.OBSERVED)
@@ -38,6 +41,8 @@ def descend(objective: Objective, start: Array, controls: Controls) -> tuple[Arr
     scale = jnp.where(objective.free, jnp.where(curvatures > 0, height / curvatures, 1) ** 0.5, 0)
 
     def value_and_gradient(position: Array) -> tuple[Array, Array]:
+        if is_large and isinstance(position, jax.core.Tracer):
+            raise ValueError("a solver with a line search cannot be used with large sparse, streamed or sharded data")
         seen = objective.evaluate(start + scale * position, jnp.zeros_like(start), Curvature.NONE)
         value = (seen.value - first.value) / height
         return jnp.where(jnp.isnan(value), jnp.inf, value), seen.gradient * scale / height
@@ -54,12 +59,12 @@ def descend(objective: Objective, start: Array, controls: Controls) -> tuple[Arr
         position, value, gradient = state[:3]
         update, memory = optimiser.update(gradient, state.memory, position, value=value, grad=gradient, value_fn=loss)
         moved = position + update
-        if controls.solver == "lbfgs":  # its line search has been here already
+        if is_lbfgs and not is_large:  # its line search has been here already
             value, gradient = optax.tree.get(memory, "value"), optax.tree.get(memory, "grad")
         else:
             value, gradient = value_and_gradient(moved)
         failed = ~jnp.isfinite(value + gradient.sum())
-        stuck = (controls.solver == "lbfgs") & (failed | (value >= state.value))
+        stuck = is_lbfgs & (failed | (value >= state.value))
         status = jnp.where(stuck, RUNNING, jnp.where(failed, Status.STALLED, Status.MAX_STEPS)).astype(jnp.int32)
         kept = select(failed, state[:3], (moved, value, gradient))
         return _Descent(*kept, jax.tree.map(_like, memory, state.memory), state.steps + 1, status)
@@ -73,9 +78,13 @@ def descend(objective: Objective, start: Array, controls: Controls) -> tuple[Arr
         optimiser.init(origin),
     )
     state = _Descent(origin, *value_and_gradient(origin), memory, jnp.int32(0), jnp.int32(Status.MAX_STEPS))
-    state = lax.while_loop(
-        lambda now: (now.status == Status.MAX_STEPS) & ~is_level(now) & (now.steps < controls.max_steps), advance, state
-    )
+
+    def is_running(state: _Descent) -> Array:
+        return (state.status == Status.MAX_STEPS) & ~is_level(state) & (state.steps < controls.max_steps)
+
+    while is_large and is_running(state):
+        state = advance(state)
+    state = state if is_large else lax.while_loop(is_running, advance, state)
     return start + scale * state.position, state.steps, jnp.where(is_level(state), RUNNING, state.status)
 
 

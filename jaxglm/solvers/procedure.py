@@ -62,6 +62,8 @@ class Estimate(NamedTuple):
     """Pearson's statistic, where the dispersion is estimated."""
     decrement: Array
     """The score's square in the inverse information, at the last point evaluated: Rao's statistic."""
+    heading: Array
+    """The step that would come next."""
     null: Array | None
     norms: Array | None
 
@@ -164,7 +166,7 @@ def optimise(source: RowSource, model: Model, controls: Controls, hints: Hints) 
         params, steps, status = descend(objective, start, controls)
         newton = newton._replace(controls=controls.replace(max_steps=steps + 100))
         state = newton.run(newton.init(params)._replace(steps=steps, status=status))
-    elif source.samples and controls.max_steps:
+    elif source.is_large and controls.max_steps:
         state, curvature = run_sampled(newton, start)
     else:
         state = newton.run(newton.init(start))
@@ -246,6 +248,7 @@ def _report(
         effective_df=split(family, face)[0].sum(dtype=root.dtype) - shrinkage,
         pearson=None,
         decrement=jnp.where(factor.definite, dot(standard_score, standard_score), jnp.nan),
+        heading=from_basis(family, matrix, state.best.direction),
         null=None if basis is None else basis.null,
         norms=None if basis is None else basis.norms,
     )
