@@ -54,6 +54,8 @@ class Statistic(Generic[Value]):
     def __get__(self, results: "Results[Any, Any] | None", owner: type) -> Value:
         if results is None:
             return self  # type: ignore[return-value]
+        if self.name in results._study.estimates.withheld:
+            results._study.estimates.require_whole(self.name)
         value = getattr(results._study.estimates, self.name)
         own: Any = (
             {key: results._own(part) for key, part in value.items()} if isinstance(value, dict) else results._own(value)
@@ -136,6 +138,7 @@ class Results(Generic[Number, Word]):
         """The lower and upper confidence limit of each coefficient, on the last axis."""
         if method != "wald":
             raise ValueError(f"method must be 'wald', not {method!r}")
+        _ = self.se  # which a matrix-free fit explains the lack of
         return self._own(self._study.estimates.conf_int(level))
 
     def predict(self, data: Any = None, scale: str = "response", **given: Any) -> np.ndarray:
@@ -145,7 +148,7 @@ class Results(Generic[Number, Word]):
             data: new rows, in the form that the fit was given.
             scale: "response" for the mean (for classes, their probabilities), "link", or "class".
             **given: `offset` and `exposure`, if the fit had them and `data` lacks their columns.
-                `zero`, if the fit had that as a matrix. A `Fits` also takes `by`, each row's segment,
+                `zero` and `absorb`, if the fit had them as values. A `Fits` also takes `by`, each row's segment,
                 and `unseen="pooled"` to use the pooled model where the fit has no such segment.
         """
         has_classes = bool(self.family.classes)
@@ -220,7 +223,8 @@ class Results(Generic[Number, Word]):
     @eager_settings()
     def _evaluate(self, data: Any, given: dict[str, Any], predict: Any) -> np.ndarray:
         check_given(
-            given, () if data is None else ("offset", "exposure", "zero", *["by", "unseen"] * (self._group is None))
+            given,
+            () if data is None else ("offset", "exposure", "zero", "absorb", *["by", "unseen"] * (self._group is None)),
         )
         if given.get("unseen", "error") not in ("error", "pooled"):
             raise ValueError(f"unseen must be 'error' or 'pooled', not {given['unseen']!r}")

@@ -6,13 +6,13 @@ from typing import Any
 from jaxglm.execution.threads import eager_settings
 from jaxglm.inference.resampling import bootstrap
 from jaxglm.inputs.groups import read_clusters
-from jaxglm.results.base import Results
 from jaxglm.results.bootstrap import Bootstrap
+from jaxglm.results.large import LargeModel
 from jaxglm.results.summary import Summary, summarise_one
 from jaxglm.results.tables import glance_columns, tidy_columns
 
 
-class Fit(Results[float, str]):
+class Fit(LargeModel):
     """A fitted model. Printing it shows the summary. Tables are in the library of the input, or pandas for arrays."""
 
     _group: int
