@@ -6,13 +6,15 @@ from jaxglm.api.fit import fit
 from jaxglm.api.glm import glm
 from jaxglm.api.many import fit_many, glm_many
 from jaxglm.api.scan import glm_scan, scan
+from jaxglm.api.tuning import tune_penalty
 from jaxglm.families import Extra, Family
 from jaxglm.inputs.options import Options
 from jaxglm.penalties import elastic_net, lasso, ridge
 from jaxglm.results.bootstrap import Bootstrap
 from jaxglm.results.fit import Fit
 from jaxglm.results.fits import Fits
-from jaxglm.solvers.solve import Solution, solve
+from jaxglm.solvers.solution import Solution
+from jaxglm.solvers.solve import solve
 from jaxglm.solvers.status import Status
 
 __version__ = "0.1.0"
@@ -39,4 +41,5 @@ __all__ = [
     "ridge",
     "scan",
     "solve",
+    "tune_penalty",
 ]

@@ -15,10 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxglm.designs import Design
+from jaxglm.designs import Dense, Design
 from jaxglm.families.likelihood import Likelihood
 from jaxglm.linalg import diagonal, dot, epsilon, triangle_positions
 from jaxglm.programs import program
+from jaxglm.pytrees import Leaf
 from jaxglm.rows import Rows, RowSource, Totals
 
 Loss = Callable[[Array, Array], Array]
@@ -114,6 +115,26 @@ def along_predictors(slope_change: Callable[[Array], Array], eta: Array) -> Arra
 def row_curvature(loss: Loss, eta: Array, extra: Array) -> Array:
     """Each row's second derivatives in its predictors, shape (width, width, n)."""
     return along_predictors(lambda move: jax.jvp(lambda at: jax.grad(loss)(at, extra), (eta,), (move,))[1], eta)
+
+
+def row_derivatives(
+    family: Likelihood, kind: Curvature, y: Array, eta: Array, extra: Array, weights: Array, precision: Array | None
+) -> tuple[Array, Any]:
+    """Each row's score in its C predictors and extras, shape (C, n), and its information, shape (C, C, n)."""
+    rows, point, width = Rows(Dense(y), y, weights, eta, precision), jnp.concatenate([eta, extra]), len(eta)
+
+    def loss(at: Array) -> Array:
+        return total_loss(rows, family, at[:width], at[width:])
+
+    def information(at: Array) -> Array:
+        return information_loss(rows, family, eta, extra)(at[:width], at[width:])
+
+    def along(direction: Array) -> Array:
+        slope = jax.grad(loss if kind is Curvature.OBSERVED else information)
+        return jax.jvp(slope, (point,), (jnp.broadcast_to(direction, point.shape),))[1]
+
+    directions = jnp.eye(len(point), dtype=y.dtype)[..., None]
+    return -jax.grad(loss)(point), None if kind is Curvature.NONE else jax.vmap(along)(directions)
 
 
 def _hessian(design: Design, curvature: Array, slope_changes: SlopeChanges, eta: Array, extra: Array) -> Array:
@@ -224,7 +245,7 @@ class Objective:
     source: RowSource
     family: Likelihood
     quadratic: Array | None
-    free: Array
+    free: Leaf
     """Which parameters move. The others stay at their start."""
 
     exact_hessian = True
@@ -234,7 +255,7 @@ class Objective:
         """The curvature that standard errors use."""
         return Curvature.OBSERVED if self.family.observed_information else Curvature.EXPECTED
 
-    def evaluate(self, params: Array, step: Array, kind: Curvature) -> Evaluation:
+    def evaluate(self, params: Leaf, step: Leaf, kind: Curvature) -> Evaluation:
         """One pass over the rows at `params`, which were reached by `step`."""
         totals = self.source.total(_summarise, self.family, params, step, kind)
         return _assemble(totals, self.family, self.quadratic, params, step)

@@ -43,7 +43,7 @@ def _solver(problem: Problem, table: Table, family: Likelihood, controls: Contro
     source = Tiles(Tiler(table, problem.dtype, False).sparse(4 * size), start_rows(table, problem.dtype))
     return MatrixFree(
         Objective(source, family, None, np.ones(size, bool)), np.zeros(size, problem.dtype), controls, None
-    )  # type: ignore[arg-type]
+    )
 
 
 def _residuals(problem: Problem, slopes: np.ndarray, factors: list[Coded], controls: Controls) -> _Residuals:

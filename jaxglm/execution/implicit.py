@@ -32,7 +32,7 @@ def matrix_free(problem: Problem, controls: Controls) -> MatrixFree:
     if model.penalty is not None:
         own = ridge_curvature(model, column_moments(source, model))
         ridge[: len(free) - extras] = np.tile(np.asarray(own), model.family.width)
-    return MatrixFree(Objective(source, model.family, None, free), ridge, controls, model.layout)  # type: ignore[arg-type]
+    return MatrixFree(Objective(source, model.family, None, free), ridge, controls, model.layout)
 
 
 def first_params(problem: Problem, solver: MatrixFree) -> np.ndarray:

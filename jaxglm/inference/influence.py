@@ -3,40 +3,14 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
-from jax import Array
 
-from jaxglm.designs import Dense
 from jaxglm.execution.rowwise import map_rows
 from jaxglm.execution.threads import spans
-from jaxglm.families import Likelihood
 from jaxglm.inference.predictor import Piece, Predictor, apply_by_group
 from jaxglm.inputs.sample import Sample
-from jaxglm.objective import Curvature, information_loss, total_loss
-from jaxglm.rows import Rows
-
-
-def row_derivatives(
-    family: Likelihood, kind: Curvature, y: Array, eta: Array, extra: Array, weights: Array, precision: Array
-) -> tuple[Array, Array | None]:
-    """Each row's score in its C predictors and extras, shape (C, n), and its information, shape (C, C, n)."""
-    rows, point, width = Rows(Dense(y), y, weights, eta, precision), jnp.concatenate([eta, extra]), len(eta)
-
-    def loss(at: Array) -> Array:
-        return total_loss(rows, family, at[:width], at[width:])
-
-    def information(at: Array) -> Array:
-        return information_loss(rows, family, eta, extra)(at[:width], at[width:])
-
-    def along(direction: Array) -> Array:
-        slope = jax.grad(loss if kind is Curvature.OBSERVED else information)
-        return jax.jvp(slope, (point,), (jnp.broadcast_to(direction, point.shape),))[1]
-
-    directions = jnp.eye(len(point), dtype=y.dtype)[..., None]
-    return -jax.grad(loss)(point), None if kind is Curvature.NONE else jax.vmap(along)(directions)
+from jaxglm.objective import Curvature, row_derivatives
 
 
 class Influence(NamedTuple):

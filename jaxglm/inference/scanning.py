@@ -12,12 +12,11 @@ from jaxglm.execution.progress import Advance, progress_bar
 from jaxglm.execution.rowwise import map_rows
 from jaxglm.execution.threads import for_each, on_cpu, spans
 from jaxglm.inference.estimates import Estimates
-from jaxglm.inference.influence import row_derivatives
 from jaxglm.inference.replicas import Replicas
 from jaxglm.inputs.matrices import Cells, Matrix
 from jaxglm.linalg import dot
 from jaxglm.model import Layout, Model, column_precision
-from jaxglm.objective import Curvature
+from jaxglm.objective import Curvature, row_derivatives
 from jaxglm.programs import program
 
 _ALIASED = 1e-9

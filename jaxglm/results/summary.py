@@ -13,6 +13,7 @@ from jaxglm.results.outcomes import count_statuses, explain
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _SHOWN_GROUPS = 10
+_SHOWN_COEFFICIENTS = 1000
 
 
 class Summary(str):
@@ -73,12 +74,16 @@ def _dropped_rows(study: Study) -> Iterator[str]:
 def _coefficients(study: Study, group: int) -> Iterator[str]:
     estimates = study.estimates
     coef, aliased = estimates.coef[group], estimates.aliased[group].sum()
+    shown = slice(len(coef) if len(coef) <= _SHOWN_COEFFICIENTS else 20)
+    coef, names = coef[shown], study.names[shown]
     yield "Coefficients:" + (f" ({aliased} not defined because of singularities)" if aliased else "")
+    if len(coef) < len(study.names):
+        yield f"(The first {len(coef)} of {len(study.names):,}; tidy() gives them all.)"
     if estimates.is_penalised:
-        yield from _grid(["", "Estimate"], list(zip(study.names, _aligned(coef), strict=True)))
+        yield from _grid(["", "Estimate"], list(zip(names, _aligned(coef), strict=True)))
         yield "(A penalised fit has no valid standard errors or p-values.)"
         return
-    numbers, letter = _aligned(np.concatenate([coef, estimates.se[group]])), "t" if estimates.uses_t else "z"
+    numbers, letter = _aligned(np.concatenate([coef, estimates.se[group, shown]])), "t" if estimates.uses_t else "z"
     rows = [
         (
             name,
@@ -89,7 +94,7 @@ def _coefficients(study: Study, group: int) -> Iterator[str]:
             next((s for cut, s in _STARS if p < cut), ""),
         )
         for name, estimate, se, z, p in zip(
-            study.names,
+            names,
             numbers,
             numbers[len(coef) :],
             estimates.statistic[group],
@@ -166,6 +171,7 @@ def summarise_one(study: Study, group: int) -> Summary:
         "",
         *_measures(study, group),
         *_dropped_rows(study),
+        *study.estimates.notes,
         *_overdispersion(study, group),
         *textwrap.wrap(ending, 100),
     ]

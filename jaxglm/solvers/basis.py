@@ -12,6 +12,7 @@ from jax import Array
 from jaxglm.linalg import diagonal, dot, eliminate, epsilon
 from jaxglm.model import Layout
 from jaxglm.programs import bookkeeping, program
+from jaxglm.pytrees import Leaf
 from jaxglm.rows import RowSource
 
 _MAX_ROUNDS = 8
@@ -71,7 +72,7 @@ def _refine(state: Basis, gram: Array, layout: Layout, ridge: Array | None) -> B
     return Basis(matrix, kept, null, norms, cancellation, rounds, unfinished & (rounds < _MAX_ROUNDS))
 
 
-def find_basis(source: RowSource, layout: Layout, wanted: Array, ridge: Array | None) -> Basis:
+def find_basis(source: RowSource, layout: Layout, wanted: Leaf, ridge: Array | None) -> Basis:
     """The basis of the `wanted` columns. A ridge counts as further rows, so that penalised columns are not aliased."""
 
     def refine(state: Basis) -> Basis:

@@ -149,5 +149,5 @@ def tidied(model: Model, params: Array) -> Array:
         coef = coef - _loose_columns(model) * coef.mean(0)
     for bound in _bounds(model) if model.penalty.has_bounds else ():
         near = jnp.isfinite(bound) & (abs(coef - bound) <= 4 * epsilon(coef) * abs(bound))
-        coef = jnp.where(near, bound, coef)
+        coef = jnp.where(near, jax.lax.stop_gradient(bound) + (coef - jax.lax.stop_gradient(coef)), coef)
     return jnp.concatenate([coef.ravel(), extra])

@@ -127,16 +127,16 @@ def _comparable(model: Model) -> Array:
 
 
 def pose(
-    source: RowSource, model: Model, basis: Basis | None, ridge: Array | None, hints: Hints, free: Array
+    source: RowSource, model: Model, basis: Basis | None, ridge: Array | None, hints: Hints | None, free: Array
 ) -> Objective:
     """The smooth part of what is minimised, for a source that is in the coordinates of the basis."""
-    family, quadratic = model.family, None
-    if ridge is not None or hints.pin is not None:
-        quadratic = quadratic_form(family, None if basis is None else basis.matrix, ridge, hints.pin)
+    family, quadratic, pin = model.family, None, hints and hints.pin
+    if ridge is not None or pin is not None:
+        quadratic = quadratic_form(family, None if basis is None else basis.matrix, ridge, pin)
     if model.has_kinks and family.has_gauge:
         family, quadratic = family.without_gauge(), with_gauge(quadratic, model)
     parts = source, family, quadratic, free
-    return FirthObjective(*parts, hints.total_weight) if model.firth else Objective(*parts)
+    return FirthObjective(*parts, hints.total_weight) if hints and model.firth else Objective(*parts)
 
 
 def optimise(source: RowSource, model: Model, controls: Controls, hints: Hints) -> Optimum:
