@@ -5,6 +5,7 @@ from jaxglm.alerts import ConvergenceWarning, PredictionWarning, SeparationWarni
 from jaxglm.api.fit import fit
 from jaxglm.api.glm import glm
 from jaxglm.api.many import fit_many, glm_many
+from jaxglm.api.path import PathOptions, cross_validate, glm_cross_validate, glm_path, path
 from jaxglm.api.scan import glm_scan, scan
 from jaxglm.api.tuning import tune_penalty
 from jaxglm.families import Extra, Family
@@ -13,31 +14,39 @@ from jaxglm.penalties import elastic_net, lasso, ridge
 from jaxglm.results.bootstrap import Bootstrap
 from jaxglm.results.fit import Fit
 from jaxglm.results.fits import Fits
+from jaxglm.results.path import CrossValidation, Path
 from jaxglm.solvers.solution import Solution
-from jaxglm.solvers.solve import solve
+from jaxglm.solvers.solve import Solution, solve
 from jaxglm.solvers.status import Status
 
 __version__ = "0.1.0"
 __all__ = [
     "Bootstrap",
     "ConvergenceWarning",
+    "CrossValidation",
     "Extra",
     "Family",
     "Fit",
     "Fits",
     "Options",
+    "Path",
+    "PathOptions",
     "PredictionWarning",
     "SeparationWarning",
     "Solution",
     "Status",
+    "cross_validate",
     "elastic_net",
     "families",
     "fit",
     "fit_many",
     "glm",
+    "glm_cross_validate",
     "glm_many",
+    "glm_path",
     "glm_scan",
     "lasso",
+    "path",
     "ridge",
     "scan",
     "solve",

@@ -8,7 +8,7 @@ from jaxglm.execution.threads import eager_settings
 from jaxglm.families import Family
 from jaxglm.inference.replicas import Replicas
 from jaxglm.inputs.groups import Grouping
-from jaxglm.inputs.limits import check_size
+from jaxglm.inputs.limits import check_size, uses_working_sets
 from jaxglm.inputs.matrices import Matrix, per_cell_options, response_cells
 from jaxglm.inputs.options import Options, given_options, refuse
 from jaxglm.results.fits import Fits
@@ -47,7 +47,8 @@ def _fit_many(specification: Specification, Y: Any, options: Any) -> Fits:
     matrices = per_cell_options(options, specification.frame, responses.labels)
     prepared = specification.prepare(options)
     sample, model = prepared.batch.sample, prepared.model
-    check_size(len(sample.y), sample.points.columns.entries, model.layout.uses.size, len(responses))
+    if not uses_working_sets(options, model.layout.uses.size):
+        check_size(len(sample.y), sample.points.columns.entries, model.layout.uses.size, len(responses))
     for matrix in (responses, *matrices.values()):
         matrix.keep(sample.source_rows, copy=True)
     cells = response_cells(responses, matrices, sample, model.family)

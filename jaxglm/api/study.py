@@ -17,8 +17,9 @@ from jaxglm.inference.partial import AbsorbedEstimates, MatrixFreeEstimates
 from jaxglm.inference.replicas import Replicas
 from jaxglm.inference.sandwich import Covariance
 from jaxglm.inference.shrinkage import ShrunkEstimates, choose_strength, fit_shrunk
+from jaxglm.inference.working_sets import WorkingSetEstimates, fit_working_sets
 from jaxglm.inputs.absorbed import Absorbed
-from jaxglm.inputs.limits import skips_hessian
+from jaxglm.inputs.limits import skips_hessian, uses_working_sets
 from jaxglm.inputs.options import Options, read_controls
 from jaxglm.inputs.recipe import Recipe
 from jaxglm.results.base import Study
@@ -69,7 +70,10 @@ def fit_batch(prepared: Prepared, options: Options, absorbed: Absorbed | None = 
         runner = functools.partial(fit_absorbed, len(absorbed.names))
     elif _is_matrix_free(prepared, options):
         kind, runner = MatrixFreeEstimates, fit_matrix_free
-    outcome = batch.fit(model, controls, runner, **hints)
+    if uses_working_sets(options, model.layout.uses.size):
+        kind, outcome = WorkingSetEstimates, fit_working_sets(model, batch, controls, **hints)
+    else:
+        outcome = batch.fit(model, controls, runner, **hints)
     if (outcome.estimates.status == Status.INVALID_START).all():
         where = "the start given" if hints else "every start tried; check it on these responses, or pass start="
         raise ValueError(

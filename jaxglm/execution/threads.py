@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -63,3 +63,18 @@ def for_each(function: Callable[[Task], None], tasks: Sequence[Task]) -> None:
 def spans(count: int, size: int) -> list[slice]:
     """Consecutive slices that cover `range(count)`."""
     return [slice(first, min(first + size, count)) for first in range(0, count, size)]
+
+
+@functools.cache
+def _libraries() -> Any:
+    import scipy.linalg  # noqa: F401  so that its BLAS is found too
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextlib.contextmanager
+def serial_blas() -> Iterator[None]:
+    """For many small products on the host, during which BLAS's own threads would only spin and compete with ours."""
+    with _libraries().limit(limits=1, user_api="blas"):
+        yield

@@ -11,6 +11,8 @@ MAX_COEFFICIENTS = 10_000
 """The most for which a Hessian is formed."""
 _SPARSE_RIDGE_COEFFICIENTS = 1_000
 """From here a sparse ridge, which has no standard errors to give, is faster without one."""
+WORKING_SET_COEFFICIENTS = 500
+"""Beyond so many, a lasso is solved on working sets of columns."""
 _WORKING_MATRICES = 12
 """How many P by P matrices the solver may hold at once."""
 
@@ -31,9 +33,17 @@ def memory_limit() -> int:
     return min(_machine_memory() - used.rss, cap - used.vms if cap > 0 else _machine_memory())
 
 
+def uses_working_sets(options: Options, coefficients: int) -> bool:
+    """Whether each fit is a lasso or elastic net that is too wide for a Hessian of every column."""
+    penalty = options.get("penalty")
+    return penalty is not None and penalty.has_l1 and penalty.matrix is None and coefficients > WORKING_SET_COEFFICIENTS
+
+
 def skips_hessian(options: Options, coefficients: int, sparse: bool) -> bool:
     """Whether a fit has so many coefficients that it goes without a Hessian, and is one that can."""
     penalty = options.get("penalty")
+    if uses_working_sets(options, coefficients):
+        return True
     if "by" in options or options.get("firth") or options.get("solver", "newton") not in ("newton", "lbfgs"):
         return False
     if penalty is not None and (penalty.matrix is not None or (penalty.has_bounds and not penalty.has_l1)):

@@ -30,7 +30,9 @@ class Charges:
     @property
     def ridge_diagonal(self) -> np.ndarray:
         """The curvature of the quadratic part in each parameter."""
-        return 0 * self.thresholds if self.ridge is None else self.ridge if self.ridge.ndim == 1 else self.ridge.diagonal()
+        return (
+            0 * self.thresholds if self.ridge is None else self.ridge if self.ridge.ndim == 1 else self.ridge.diagonal()
+        )
 
     @property
     def penalised(self) -> np.ndarray:

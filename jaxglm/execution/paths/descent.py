@@ -84,7 +84,9 @@ class Descent:
         assert hessian is not None
         scales = np.ones(len(lams))
         if self.loss.responses.depth == 1:  # in coarse steps, so that factors can be reused
-            scales = 1.004 ** np.round(np.log(np.nan_to_num(at.curvature / hessian.curvature, nan=1).clip(0.1, 10)) / 0.004)
+            scales = 1.004 ** np.round(
+                np.log(np.nan_to_num(at.curvature / hessian.curvature, nan=1).clip(0.1, 10)) / 0.004
+            )
         own = hessian.chosen
         anchor, gradient, slack = (values.take(own, 1) for values in (at.params, at.gradient, slack))
         trial[:, own] = minimise(hessian, anchor, gradient, lams, (scales * boosts)[:, None], slack)
@@ -119,7 +121,9 @@ class Descent:
             if accepted.all():
                 boosts = np.maximum(boosts / 3, 1)
             else:
-                boosts[lanes] = np.where(accepted, np.maximum(boosts[lanes] / 3, 1), boosts[lanes] * (4 if number > 1 else 1))
+                boosts[lanes] = np.where(
+                    accepted, np.maximum(boosts[lanes] / 3, 1), boosts[lanes] * (4 if number > 1 else 1)
+                )
                 seen = seen.take(accepted)
             for whole, part in zip((*best, objective), (*seen, reached[accepted]), strict=True):
                 whole[lanes[accepted]] = part

@@ -38,10 +38,10 @@ class Hessian:
         self._prepare(curvatures)
 
     @staticmethod
-    def at(loss: Loss, charges: Charges, chosen: np.ndarray, params: np.ndarray) -> "Hessian":
-        """The kind that should be quicker."""
+    def at(loss: Loss, charges: Charges, chosen: np.ndarray, params: np.ndarray, exact: bool = False) -> "Hessian":
+        """The kind that should be quicker. An `exact` one is formed if there is room."""
         size, entries = len(chosen), loss.design.entries * len(chosen) / loss.design.width
-        is_formed = size <= 600 or (size <= _MAX_FORMED and size**3 <= 2000 * entries)
+        is_formed = size <= 600 or (size <= _MAX_FORMED and (exact or size**3 <= 2000 * entries))
         return (Formed if is_formed else Hessian)(loss, charges, chosen, np.nan_to_num(loss.curvatures(params)))
 
     def _prepare(self, curvatures: np.ndarray) -> None:

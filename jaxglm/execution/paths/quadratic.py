@@ -29,7 +29,7 @@ def _descend(
     hessian: Hessian, at: np.ndarray, gradient: np.ndarray, lams: np.ndarray, scales: np.ndarray, slack: np.ndarray
 ) -> np.ndarray:
     charges, slope = hessian.charges, gradient + hessian.charges.pull(at, lams)
-    live, was_cut = np.ones(len(at), bool), np.zeros(len(at), bool)
+    live, was_cut, barred = np.ones(len(at), bool), np.zeros(len(at), bool), np.zeros(at.shape, bool)
     for number in range(_MAX_ROUNDS):
         violations = charges.violations(at, slope, lams)
         excess = abs(violations) / slack
@@ -39,27 +39,32 @@ def _descend(
         live &= worst > goal
         if not live.any():
             break
-        members, entering = charges.face(at), charges.over_groups(excess, np.maximum) > 0.2
+        face = charges.face(at)
+        entering = (charges.over_groups(excess, np.maximum) > 0.2) & ~(face | barred)
         if was_cut.any():  # first finish with the face, or what was just dropped would come straight back
-            entering[was_cut & ((excess * members).max(1) > goal)] = False
-        members = (members | entering) & live[:, None]
+            entering[was_cut & ((excess * face).max(1) > goal)] = False
         directions = charges.directions(np.where(charges.norms(at) > 0, at, -violations))
-        hasty = number < _HASTY_ROUNDS
-        step = -hessian.solve(Faces(members, at, directions, lams, scales), violations, hasty=hasty)
+        faces = Faces((face | entering) & live[:, None], at, directions, lams, scales)
+        step = -hessian.solve(faces, violations, hasty=number < _HASTY_ROUNDS)
 
         fractions = np.ones(len(at))
         for cuts in range(_MAX_CUTS):
             trial = charges.settle(directions, at + fractions[:, None] * step)
             move = trial - at
             change = scales * hessian.times(move) + charges.pull(move, lams)
-            falls = np.vecdot(violations + change / 2, move) + charges.detour(directions, trial, lams) < 0
-            if (falls | ~live).all():
+            failed = live & ~(np.vecdot(violations + change / 2, move) + charges.detour(directions, trial, lams) < 0)
+            if not failed.any():
                 break
-            kink = charges.first_kink(at, directions, step)
+            if not cuts:  # a step that relied on a move which the kinks forbid is solved again without that move
+                blocked = entering & (charges.norms(move) == 0) & failed[:, None]
+                again, kink = blocked.any(1), charges.first_kink(at, directions, step)
+            if not (failed & ~again).any():
+                break
             shorter = np.where(fractions > kink, np.maximum(fractions / 3 * (cuts < 2), kink), fractions / 8)
-            fractions = np.where(falls, fractions, shorter)
-        else:
-            trial, change = np.where(falls[:, None], trial, at), np.where(falls[:, None], change, 0)
-            live &= falls
+            fractions = np.where(failed & ~again, shorter, fractions)
+        if failed.any():
+            trial[failed], change[failed] = at[failed], 0
+            live &= ~failed | again | (number < _HASTY_ROUNDS)
+        barred = (barred | blocked) & again[:, None] if cuts or failed.any() else barred & False
         at, slope, was_cut = trial, slope + change, live & (fractions < 1)
     return at

@@ -105,7 +105,9 @@ class Responses:
     def curvatures(self, rows: slice, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         """The weighted second derivatives of one lane, shape (depth, depth, m)."""
         parts = [
-            np.asarray(_curvatures(self.family, data, self._points(1, eta[..., own], extra)[0]))[..., : own.stop - own.start]
+            np.asarray(_curvatures(self.family, data, self._points(1, eta[..., own], extra)[0]))[
+                ..., : own.stop - own.start
+            ]
             for own, data in self._pieces_of(rows)
         ]
         return np.concatenate(parts, -1, dtype=float)

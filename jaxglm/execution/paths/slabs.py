@@ -27,7 +27,9 @@ class DenseSlab:
 
     def take(self, columns: Index) -> "DenseSlab":
         """Some of the columns."""
-        return DenseSlab(self.blocks[:, columns] if isinstance(columns, slice) else self.blocks.take(columns, 1), self.rows)
+        return DenseSlab(
+            self.blocks[:, columns] if isinstance(columns, slice) else self.blocks.take(columns, 1), self.rows
+        )
 
     def shifted(self, shifts: np.ndarray) -> "DenseSlab":
         """A copy with a number taken from each column."""

@@ -41,7 +41,9 @@ class Tracer:
         self.loss, self.charges, self.free = posed.loss, posed.charges, posed.free
         has_matrix = self.charges.ridge is not None and self.charges.ridge.ndim == 2
         self._screens = self.loss.design.width > _NARROW and not has_matrix
-        self._always = self._columns((self.charges.thresholds == 0) & self.free) | self.loss.coordinates.intercept.any(0)
+        self._always = self._columns((self.charges.thresholds == 0) & self.free) | self.loss.coordinates.intercept.any(
+            0
+        )
 
         start, held = posed.start[None], self.charges.penalised
         columns = self._columns(~held & self.free | (start[0] != 0)) | self.loss.coordinates.intercept.any(0)
@@ -50,7 +52,7 @@ class Tracer:
         part = self.loss.take(np.flatnonzero(columns))
         first = part.read(start[:, own])
         self.rounding = _rounding(first, part.curvatures(start[0, own]), posed)
-        self.null_status = Status.INVALID_START
+        self.null_status, self.null_diverges = Status.INVALID_START, False
         if np.isfinite(first.value + first.gradient.sum()).all():
             descent = Descent(part, self.charges.holding(held).take(own), (self.free & ~held)[own], self.rounding)
             landing = descent.run(first, first, np.zeros((1, 1)), np.full((1, 1), _NULL_TOL), max(max_steps, 200))
@@ -64,7 +66,9 @@ class Tracer:
         """The least lam at which the null model is the optimum."""
         charges = self.charges
         thresholds = charges.thresholds if charges.thresholds.any() else _RIDGE_L1_RATIO * charges.ridge_diagonal
-        gradient = self.null.gradient[0] * (abs(self.null.gradient[0]) > self.loss.spreads * self.rounding.scores[self.loss.owners])
+        gradient = self.null.gradient[0] * (
+            abs(self.null.gradient[0]) > self.loss.spreads * self.rounding.scores[self.loss.owners]
+        )
         return float(charges.entry_lams(gradient, thresholds)[(thresholds > 0) & self.free].max(initial=0))
 
     def _columns(self, parameters: np.ndarray) -> np.ndarray:
@@ -104,7 +108,9 @@ class Tracer:
             if landing is None:
                 narrow = history.narrowed(own)
                 start, guess = narrow.last.take(lanes), narrow.forecast(lams)
-                guess = guess._replace(params=descent.charges.settle(descent.charges.directions(start.params), guess.params))
+                guess = guess._replace(
+                    params=descent.charges.settle(descent.charges.directions(start.params), guess.params)
+                )
                 pending = np.arange(len(lams))
             else:
                 start = guess = _narrowed(landing.reading.take(pending), own)
@@ -139,7 +145,9 @@ class Tracer:
             yield slice(first, first + count)
             first, top = first + count, lams[first + count - 1]
 
-    def follow(self, lams: np.ndarray, tol: float, advance: Advance = unwatched, start: np.ndarray | None = None) -> Trace:
+    def follow(
+        self, lams: np.ndarray, tol: float, advance: Advance = unwatched, start: np.ndarray | None = None
+    ) -> Trace:
         """The optimum at each of some decreasing lams. `start` is parameters near the first, if any are known."""
         history = _History(self.lam_max, self.null, self.lam_max, self.null)
         if start is not None and np.isfinite((near := self.loss.read(self.posed.imported(start))).value).all():
@@ -184,7 +192,9 @@ class _History(NamedTuple):
         if len(lams) < 3:
             return _History(min(lams[-1], lam_max), last, self.lam, self.last)
         middle = (len(lams) - 1) // 2
-        return _History(min(lams[-1], lam_max), last, min(lams[middle], lam_max), reading.take(slice(middle, middle + 1)))
+        return _History(
+            min(lams[-1], lam_max), last, min(lams[middle], lam_max), reading.take(slice(middle, middle + 1))
+        )
 
     def narrowed(self, own: np.ndarray) -> "_History":
         return self._replace(last=_narrowed(self.last, own), earlier=_narrowed(self.earlier, own))
