@@ -55,10 +55,11 @@ class Descent:
         slope = at.gradient + self.charges.pull(at.params, lams)
         return abs(self.charges.violations(at.params, slope, lams)) * self.free / slack
 
-    def _price(self, lanes: int) -> float:
-        """That of the Hessian, in steps."""
-        assert self.hessian is not None
-        return (self.hessian.price + _ROUND_PRICE / 2) / (lanes * self._lane_price + _ROUND_PRICE)
+    def _price(self, at: Reading) -> float:
+        """That of a new Hessian, in steps."""
+        size = np.count_nonzero(at.params.any(0)) if self.hessian is None else len(self.hessian.chosen)
+        fixed = _ROUND_PRICE / 2 + self._lane_price / 2
+        return (Hessian.price(self.loss, size) + fixed) / (len(at.value) * self._lane_price + _ROUND_PRICE)
 
     def renew(self, at: Reading, lams: np.ndarray) -> Hessian:
         """Take the middle lane's Hessian, over the parameters that are in use or close to it."""
@@ -67,8 +68,9 @@ class Descent:
         nearness = np.where(used, np.inf, np.nan_to_num(charges.entry_lams(at.gradient) / lams).max(0)) * self.free
         room, ranked = 2 * used.sum() + 40, np.sort(nearness[self.free])[::-1]
         # Where rows are many, a Hessian that proves too small costs far more than some idle columns.
-        least = max(0.95 if self.loss.design.rows < 20 * room else 0.3, ranked[room] if room < len(ranked) else 0)
-        chosen = np.flatnonzero(self.free & ((nearness >= least) | (len(ranked) <= 40)))
+        least = max(0.9 if self.loss.design.rows < 20 * room else 0.3, ranked[room] if room < len(ranked) else 0)
+        near = self.free & (nearness >= least)
+        chosen = np.flatnonzero(self.free if len(ranked) <= 40 or near.sum() > 0.8 * len(ranked) else near)
         self.hessian = Hessian.at(self.loss, charges, chosen, at.params[len(lams) // 2])
         return self.hessian
 
@@ -95,7 +97,7 @@ class Descent:
     def _first_trial(self, guess: Reading, lams: np.ndarray, tols: np.ndarray) -> np.ndarray:
         slack = self.slack(guess.residuals, tols)
         excess = self._excess(guess, lams, slack)
-        if excess.max(initial=0) <= 1:
+        if excess.max(initial=0) <= 1 or (self.hessian is None and self._price(guess) > 1.5):
             return guess.params
         if not self._covers(guess, excess) or self._is_slow:
             self.renew(guess, lams)
@@ -140,18 +142,17 @@ class Descent:
                 lanes, at, slack, excess = lanes[pending], at.take(pending), slack[pending], excess[pending]
                 if not len(lanes):
                     break
-            if not self._covers(at, excess) or self._is_stale(worst.max(), previous, age, len(lanes)):
+            if not self._covers(at, excess) or self._is_stale(worst.max(), previous, age, self._price(at)):
                 self.renew(at, lams[lanes])
                 age = 0
             trial, previous = self.step(at, lams[lanes], slack, boosts[lanes]), worst.max()
         status[lanes] = Status.MAX_STEPS
-        self._is_slow = self.hessian is not None and not self.loss.family.is_quadratic and work > 1 + self._price(count)
+        self._is_slow = self.hessian is not None and not self.loss.family.is_quadratic and work > 1 + self._price(best)
         return Landing(best, status, steps, kkt)
 
-    def _is_stale(self, worst: float, previous: float, age: int, lanes: int) -> bool:
+    def _is_stale(self, worst: float, previous: float, age: int, price: float) -> bool:
         """Whether a new Hessian would save more steps than it costs."""
         if self.loss.family.is_quadratic:
             return False
-        price = self._price(lanes)
         remaining = np.log(worst) / np.log(previous / worst) if worst < previous else np.inf
         return bool(remaining > 2 + price and age >= min(price, 3))

@@ -29,8 +29,6 @@ class Hessian:
 
     forcing = 0.1
     """The share of a step's KKT violations that is not worth removing."""
-    price = 0.0
-    """What making it costs, in multiplications."""
 
     def __init__(self, loss: Loss, charges: Charges, chosen: np.ndarray, curvatures: np.ndarray) -> None:
         self.loss, self.charges, self.chosen = loss, charges.take(chosen), chosen
@@ -40,9 +38,15 @@ class Hessian:
     @staticmethod
     def at(loss: Loss, charges: Charges, chosen: np.ndarray, params: np.ndarray, exact: bool = False) -> "Hessian":
         """The kind that should be quicker. An `exact` one is formed if there is room."""
-        size, entries = len(chosen), loss.design.entries * len(chosen) / loss.design.width
-        is_formed = size <= 600 or (size <= _MAX_FORMED and (exact or size**3 <= 2000 * entries))
+        is_formed = Hessian.price(loss, len(chosen)) > 0 or (exact and len(chosen) <= _MAX_FORMED)
         return (Formed if is_formed else Hessian)(loss, charges, chosen, np.nan_to_num(loss.curvatures(params)))
+
+    @staticmethod
+    def price(loss: Loss, size: int) -> float:
+        """What one of this size costs to make, in multiplications. Zero if it would be quicker never to form it."""
+        entries = loss.design.entries * size / loss.design.width
+        is_formed = size <= 600 or (size <= _MAX_FORMED and size**3 <= 2000 * entries)
+        return is_formed * (entries**2 / loss.design.rows / 2 + 20 * entries + size**3)
 
     def _prepare(self, curvatures: np.ndarray) -> None:
         self._curvatures = curvatures
@@ -101,9 +105,6 @@ class Formed(Hessian):
     forcing = 0.01
 
     def _prepare(self, curvatures: np.ndarray) -> None:
-        size, design = len(self.chosen), self.loss.design
-        share = size / design.width
-        self.price = share**2 * design.entries**2 / design.rows / 2 + 20 * share * design.entries + size**3
         self._hold(self.loss.hessian(curvatures, self.chosen))
 
     def _hold(self, matrix: np.ndarray) -> None:

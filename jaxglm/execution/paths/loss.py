@@ -40,6 +40,8 @@ class Reading(NamedTuple):
     """Whether some row's mean has left its range."""
     residuals: np.ndarray
     """The root mean square score in each predictor and each extra."""
+    scores: np.ndarray
+    """Of objects: each lane's weighted scores in each slab, for a loss that is `partial`."""
 
     def take(self, lanes: np.ndarray | slice) -> "Reading":
         """Some of the lanes."""
@@ -49,7 +51,8 @@ class Reading(NamedTuple):
 class Loss:
     """X is never centred or scaled: the coefficients and the sums are."""
 
-    def __init__(self, responses: Responses, design: Slabs, coordinates: Coordinates) -> None:
+    def __init__(self, responses: Responses, design: Slabs, coordinates: Coordinates, partial: bool = False) -> None:
+        self.partial = partial
         self.responses, self.design, self.coordinates = responses, design, coordinates
         self.family = responses.family
         self.owners = parameter_owners(self.family, design.width)
@@ -59,7 +62,7 @@ class Loss:
     def take(self, columns: np.ndarray) -> "Loss":
         """With the other columns' coefficients at zero. The intercepts must be among these."""
         coordinates = Coordinates(*(values[:, columns] for values in self.coordinates))
-        return Loss(self.responses, self.design.take(columns), coordinates)
+        return Loss(self.responses, self.design.take(columns), coordinates, partial=True)
 
     def coefficients(self, params: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Those of the design's own columns, shape (K, width, p), and the extras."""
@@ -92,18 +95,23 @@ class Loss:
     def read(self, params: np.ndarray) -> Reading:
         """One pass over the rows serves every lane."""
         coef, extra = self.coefficients(params)
-        totals = self.design.total(
-            lambda slab: self._sums(slab, *self.responses.slopes(slab.rows, self._predictors(slab, coef), extra))
-        )
+        kept = np.array([{} for _ in params])
+
+        def of_slab(slab: Slab) -> np.ndarray:
+            scores, sums = self.responses.slopes(slab.rows, self._predictors(slab, coef), extra)
+            for lane, own in zip(kept, scores, strict=True) if self.partial else ():
+                lane[slab.rows.start] = own
+            return self._sums(slab, scores, sums)
+
+        totals = self.design.total(of_slab)
         gradient, (value, size, curvature, outside) = totals[:, : params.shape[1]], totals.T[params.shape[1] :][:4]
         residuals = np.sqrt(totals[:, params.shape[1] + 4 :])
-        return Reading(params, self._pulled_back(gradient), value, size, curvature, outside > 0, residuals)
+        return Reading(params, self._pulled_back(gradient), value, size, curvature, outside > 0, residuals, kept)
 
-    def gradient_from(self, part: "Loss", params: np.ndarray) -> np.ndarray:
-        """The gradient in every column, at parameters of a loss over only some."""
-        coef, extra = part.coefficients(params)
-        scores = part.design.map(lambda slab: self.responses.slopes(slab.rows, self._predictors(slab, coef), extra)[0])
-        return self._pulled_back(self._sums(self.design, np.concatenate(scores, -1)))
+    def gradient_at(self, reading: Reading) -> np.ndarray:
+        """The gradient in every column, from a reading of a loss over only some."""
+        scores = np.stack([np.concatenate([own[first] for first in sorted(own)], -1) for own in reading.scores])
+        return self._pulled_back(self._sums(self.design, scores))
 
     def curvatures(self, params: np.ndarray) -> np.ndarray:
         """Each row's second derivatives at one point, shape (depth, depth, n)."""
@@ -133,24 +141,25 @@ class Loss:
     def hessian(self, curvatures: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """Its rows and columns for some parameters, which include the extras."""
         width, extras = self.family.width, len(self.family.extras)
-        slopes = chosen[: len(chosen) - extras]
-        ends = np.searchsorted(self.owners[slopes], np.arange(width + 1))
-        blocks = list(itertools.starmap(slice, itertools.pairwise(ends)))
-        # Each predictor's sums start with its intercept's, which centring needs.
-        columns = [np.append(self._anchors[1][k], slopes[own] % self.design.width) for k, own in enumerate(blocks)]
-        units, centres = (values.ravel()[slopes] for values in self.coordinates[:2])
-        hessian = np.empty((len(chosen), len(chosen)))
+        owners, columns = np.divmod(chosen[: len(chosen) - extras], self.design.width)
+        units, centres = self.coordinates[:2]
+        # Centring needs the sums of each predictor's intercept, chosen or not.
+        summed = [np.union1d(columns[owners == k], self._anchors[1][k]) for k in range(width)]
+        anchors = list(map(np.searchsorted, summed, self._anchors[1]))
+        blocks = {}
         for k, j in itertools.combinations_with_replacement(range(width), 2):
-            gram = self.design.total(functools.partial(_gram, columns[k], columns[j], curvatures[k, j]))
-            left, right = centres[blocks[k]], centres[blocks[j]]
-            block = hessian[blocks[k], blocks[j]]
-            shifts = np.stack([left, gram[1:, 0] - left * gram[0, 0]], 1) @ np.stack([gram[0, 1:], right])
-            np.subtract(gram[1:, 1:], shifts, out=block)
-            block *= units[blocks[k], None]
-            block *= units[blocks[j]]
-            if k != j:
-                hessian[blocks[j], blocks[k]] = block.T
+            gram = self.design.total(functools.partial(_gram, summed[k], summed[j], curvatures[k, j]))
+            left, right, across = centres[k, summed[k]], centres[j, summed[j]], gram[anchors[k]]
+            gram -= np.stack([left, gram[:, anchors[j]] - left * across[anchors[j]]], 1) @ np.stack([across, right])
+            gram *= units[k, summed[k], None]
+            gram *= units[j, summed[j]]
+            blocks[j, k], blocks[k, j] = gram.T, gram
+        hessian = np.block([[blocks[k, j] for j in range(width)] for k in range(width)]) if width > 1 else gram
+        if len(hessian) > len(owners):
+            kept = np.concatenate([np.isin(own, columns[owners == k]) for k, own in enumerate(summed)])
+            hessian = hessian[kept][:, kept]
         if extras:
+            hessian = np.pad(hessian, (0, extras))
             across = self._pulled_back(self._sums(self.design, curvatures[width:]))[:, chosen]
             hessian[-extras:], hessian[:, -extras:] = across, across.T
         return hessian

@@ -12,7 +12,7 @@ from jaxglm.execution.blocks import Index
 from jaxglm.execution.columns import Columns, TiledColumns
 from jaxglm.execution.threads import in_parallel, spans, worker_count
 
-SLAB_ROWS = 2048
+SLAB_ROWS = 4096
 _THREADED_ENTRIES = 1 << 20
 
 
@@ -27,9 +27,7 @@ class DenseSlab:
 
     def take(self, columns: Index) -> "DenseSlab":
         """Some of the columns."""
-        return DenseSlab(
-            self.blocks[:, columns] if isinstance(columns, slice) else self.blocks.take(columns, 1), self.rows
-        )
+        return DenseSlab(self.blocks[:, columns], self.rows)
 
     def shifted(self, shifts: np.ndarray) -> "DenseSlab":
         """A copy with a number taken from each column."""
@@ -54,10 +52,11 @@ class DenseSlab:
     def gram(self, left: np.ndarray, right: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The weighted products of some columns with some others."""
         symmetric, total = left is right and weights.min() >= 0, 0
+        is_whole = np.array_equal(left, np.arange(self.blocks.shape[1]))
         for block, own in zip(self.blocks, weights.reshape(len(self.blocks), -1), strict=True):
-            weighted = block[left]
-            weighted *= np.sqrt(own) if symmetric else own
-            total = total + weighted @ (weighted if symmetric else block[right]).T
+            part = block if is_whole else block[left]
+            weighted = np.multiply(part, np.sqrt(own) if symmetric else own, out=None if is_whole else part)
+            total += weighted @ (weighted if symmetric else block[right]).T
         return np.asarray(total)
 
 

@@ -14,8 +14,9 @@ from jaxglm.execution.progress import Advance, unwatched
 from jaxglm.objective import split
 from jaxglm.solvers.status import Status
 
-_NARROW = 300
-"""Up to this many columns, screening saves nothing."""
+_NARROW = 40
+_SMALL = 100_000
+"""With no more columns, or no more entries, than these, screening saves nothing."""
 _STONE_TOL = 1e-3
 _NULL_TOL = 1e-10
 _RIDGE_L1_RATIO = 1e-3
@@ -40,7 +41,8 @@ class Tracer:
         self.posed, self.max_steps = posed, max_steps
         self.loss, self.charges, self.free = posed.loss, posed.charges, posed.free
         has_matrix = self.charges.ridge is not None and self.charges.ridge.ndim == 2
-        self._screens = self.loss.design.width > _NARROW and not has_matrix
+        self._screens = self.loss.design.width > _NARROW and self.loss.design.entries > _SMALL and not has_matrix
+        self._is_crowded = self.loss.design.rows < 10 * self.loss.design.width
         self._always = self._columns((self.charges.thresholds == 0) & self.free) | self.loss.coordinates.intercept.any(
             0
         )
@@ -58,7 +60,7 @@ class Tracer:
             landing = descent.run(first, first, np.zeros((1, 1)), np.full((1, 1), _NULL_TOL), max(max_steps, 200))
             first, self.null_status = landing.reading, Status(landing.status[0])
             self.null_diverges = _diverges(descent, first, np.zeros((1, 1)))
-        self.null = self._widened(first, own, self.loss.gradient_from(part, first.params))
+        self.null = self._widened(first, own, self.loss.gradient_at(first))
         self.null_predictors = part.predictors(first.params)[0]
 
     @functools.cached_property
@@ -118,7 +120,7 @@ class Tracer:
             if lams[pending[-1], 0] == 0 and _diverges(descent, found.reading.take(slice(-1, None)), lams[-1:]):
                 found.status[-1] = Status.SINGULAR
             if not is_whole:
-                gradient = self.loss.gradient_from(part, found.reading.params)
+                gradient = self.loss.gradient_at(found.reading)
                 found = found._replace(reading=self._widened(found.reading, own, gradient))
             if landing is None:
                 landing = found
@@ -138,8 +140,7 @@ class Tracer:
 
     def _batches(self, lams: np.ndarray, top: float) -> Iterator[slice]:
         """As many lams as one Hessian can serve. The fewer rows each parameter has, the faster it changes."""
-        crowded = self.loss.design.rows < 10 * self.loss.design.width
-        reach, first = 0.68 if crowded else 0.3, 0
+        reach, first = 0.68 if self._is_crowded else 0.3, 0
         while first < len(lams):
             count = max(np.count_nonzero(lams[first : first + MAX_LANES] >= reach * min(top, self.lam_max)), 1)
             yield slice(first, first + count)
@@ -152,7 +153,7 @@ class Tracer:
         history = _History(self.lam_max, self.null, self.lam_max, self.null)
         if start is not None and np.isfinite((near := self.loss.read(self.posed.imported(start))).value).all():
             history = _History(lams[0], near, lams[0], near)
-        route, wanted = _with_stones(lams, history.lam, 0.7 if self._screens else 0.4)
+        route, wanted = _with_stones(lams, history.lam, 0.7 if self._is_crowded else 0.4)
         trace = Trace(
             np.full((len(lams), len(self.free)), np.nan),
             np.full(len(lams), np.nan),
