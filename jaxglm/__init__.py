@@ -16,7 +16,7 @@ from jaxglm.results.fit import Fit
 from jaxglm.results.fits import Fits
 from jaxglm.results.path import CrossValidation, Path
 from jaxglm.solvers.solution import Solution
-from jaxglm.solvers.solve import Solution, solve
+from jaxglm.solvers.solve import solve
 from jaxglm.solvers.status import Status
 
 __version__ = "0.1.0"

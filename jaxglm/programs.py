@@ -12,6 +12,7 @@ Result = TypeVar("Result")
 _outermost = contextvars.ContextVar("outermost", default=False)
 # JAX 0.10 has two code generators for the CPU. The older compiles in half the time; only its scatters are slower.
 _OPTIONS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+_SERIAL = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _HASTY = {"xla_backend_optimization_level": 0}
 
 
@@ -26,14 +27,18 @@ def untraced() -> Iterator[None]:
 
 
 def program(
-    function: Callable[..., Result], static: tuple[int, ...] = (), *, hasty: bool = False, scatters: bool = False
+    function: Callable[..., Result], static: tuple[int, ...] = (), *, hasty: bool = False, scatters: bool = False, serial: bool = False
 ) -> Callable[..., Result]:
-    """`jax.jit(function)`. On a CPU a `hasty` program compiles twice as fast, and runs several times slower."""
+    """`jax.jit(function)`. On a CPU a `hasty` program compiles twice as fast, and runs several times slower.
+
+    A `serial` one never splits a loop among threads, which for a few thousand rows costs more than it saves.
+    """
     nested = jax.jit(function, static_argnums=static)
 
     @functools.cache
     def alone() -> Callable[..., Any]:
-        options = ({} if scatters else _OPTIONS) | (_HASTY if hasty else {}) if jax.default_backend() == "cpu" else {}
+        options = ({} if scatters else _OPTIONS) | (_HASTY if hasty else {}) | (_SERIAL if serial else {})
+        options = options if jax.default_backend() == "cpu" else {}
         return jax.jit(function, static_argnums=static, compiler_options=options)
 
     @functools.wraps(function)

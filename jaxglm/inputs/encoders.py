@@ -95,8 +95,9 @@ class ArrayEncoder(Encoder):
                 variable.require(~np.isinf(variable.values), "finite")
         if not hasattr(self, "terms"):
             dtypes = [block.dtype for block in blocks for _ in range(block.shape[1] if block.ndim == 2 else 1)]
+            shared = {dtype: [dtype] for dtype in set(dtypes)}  # thousands of lists would wake the garbage collector
             self.terms = [INTERCEPT] * self.intercept + [
-                Term(name, [name], [dtype]) for name, dtype in zip(self.names, dtypes, strict=True)
+                Term(name, [name], shared[dtype]) for name, dtype in zip(self.names, dtypes, strict=True)
             ]
         every = blocks[0].shape[0] if blocks else rows
         blocks = [Compressed(block) if scipy.sparse.issparse(block) else block for block in blocks]

@@ -16,7 +16,8 @@ def bind_penalty(penalty: Penalty | None, terms: list[Term], names: list[str], d
     if penalty is None:
         return None
     intercept = np.array([term.is_intercept for term in terms])
-    slopes = [(term, name) for term, name in zip(terms, names, strict=True) if not term.is_intercept]
+    is_named = penalty.groups is True or any(isinstance(value, Mapping) for value in vars(penalty).values())
+    slopes = [(term, name) for term, name in zip(terms, names, strict=True) if is_named and not term.is_intercept]
 
     def by_name(setting: str, given: Mapping[str, Any], values: np.ndarray) -> np.ndarray:
         for key, own in given.items():

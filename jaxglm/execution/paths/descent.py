@@ -61,7 +61,7 @@ class Descent:
         fixed = _ROUND_PRICE / 2 + self._lane_price / 2
         return (Hessian.price(self.loss, size) + fixed) / (len(at.value) * self._lane_price + _ROUND_PRICE)
 
-    def renew(self, at: Reading, lams: np.ndarray) -> Hessian:
+    def renew(self, at: Reading, lams: np.ndarray, rough: bool) -> Hessian:
         """Take the middle lane's Hessian, over the parameters that are in use or close to it."""
         charges = self.charges
         used = (charges.norms(at.params) > 0).any(0) | (charges.thresholds == 0)
@@ -71,7 +71,8 @@ class Descent:
         least = max(0.9 if self.loss.design.rows < 20 * room else 0.3, ranked[room] if room < len(ranked) else 0)
         near = self.free & (nearness >= least)
         chosen = np.flatnonzero(self.free if len(ranked) <= 40 or near.sum() > 0.8 * len(ranked) else near)
-        self.hessian = Hessian.at(self.loss, charges, chosen, at.params[len(lams) // 2])
+        rough = rough and len(chosen) > 50 and not self.loss.family.is_quadratic
+        self.hessian = Hessian.at(self.loss, charges, chosen, at.params[len(lams) // 2], rough)
         return self.hessian
 
     def _covers(self, at: Reading, excess: np.ndarray) -> bool:
@@ -100,7 +101,7 @@ class Descent:
         if excess.max(initial=0) <= 1 or (self.hessian is None and self._price(guess) > 1.5):
             return guess.params
         if not self._covers(guess, excess) or self._is_slow:
-            self.renew(guess, lams)
+            self.renew(guess, lams, rough=True)
         trial = self.step(guess, lams, slack)
         # An extra such as 1 / theta has no slope at zero, so it would never find that it should leave.
         extra = trial[:, trial.shape[1] - len(self.loss.family.extras) :]
@@ -143,7 +144,7 @@ class Descent:
                 if not len(lanes):
                     break
             if not self._covers(at, excess) or self._is_stale(worst.max(), previous, age, self._price(at)):
-                self.renew(at, lams[lanes])
+                self.renew(at, lams[lanes], rough=number <= 3)
                 age = 0
             trial, previous = self.step(at, lams[lanes], slack, boosts[lanes]), worst.max()
         status[lanes] = Status.MAX_STEPS

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxglm.execution.paths.hessians import Faces, Formed, Hessian
+from jaxglm.execution.paths.hessians import MAX_FORMED, Faces, Formed, Hessian
 from jaxglm.execution.paths.posing import Posed
 
 _PROBES = 16
@@ -18,8 +18,9 @@ def effective_df(posed: Posed, params: np.ndarray, lam: float) -> tuple[float, b
     count = len(chosen) - extras
     if not count or (charges.ridge is None and charges.groups is None):
         return count, True
-    hessian = Hessian.at(posed.loss, charges, chosen, at[0], exact=True)
-    charges, at, is_exact = hessian.charges, at[:, chosen], isinstance(hessian, Formed)
+    is_exact = len(chosen) <= MAX_FORMED
+    hessian = (Formed if is_exact else Hessian)(posed.loss, charges, chosen, posed.loss.curvatures(at[0]))
+    charges, at = hessian.charges, at[:, chosen]
     lams, directions = np.full((1, 1), lam), charges.directions(at)
 
     def penalty_times(moves: np.ndarray) -> np.ndarray:

@@ -8,9 +8,9 @@ from scipy.linalg import lapack
 from jaxglm.execution.paths.charges import Charges
 from jaxglm.execution.paths.loss import Loss
 
-_DAMPING = 1e-11
-"""Relative to the diagonal. It lets columns be dependent, and moves no optimum."""
-_MAX_FORMED = 2500
+_DAMPING = {8: 1e-11, 4: 2e-6}
+"""Relative to the diagonal, for each size of float. It lets columns be dependent, and moves no optimum."""
+MAX_FORMED = 2500
 _MAX_CG_STEPS = 250
 
 
@@ -32,20 +32,25 @@ class Hessian:
 
     def __init__(self, loss: Loss, charges: Charges, chosen: np.ndarray, curvatures: np.ndarray) -> None:
         self.loss, self.charges, self.chosen = loss, charges.take(chosen), chosen
-        self.curvature = abs(curvatures[0, 0]).sum()
+        self.curvature = abs(curvatures[0, 0]).sum(dtype=float)
         self._prepare(curvatures)
 
     @staticmethod
-    def at(loss: Loss, charges: Charges, chosen: np.ndarray, params: np.ndarray, exact: bool = False) -> "Hessian":
-        """The kind that should be quicker. An `exact` one is formed if there is room."""
-        is_formed = Hessian.price(loss, len(chosen)) > 0 or (exact and len(chosen) <= _MAX_FORMED)
-        return (Formed if is_formed else Hessian)(loss, charges, chosen, np.nan_to_num(loss.curvatures(params)))
+    def at(loss: Loss, charges: Charges, chosen: np.ndarray, params: np.ndarray, rough: bool) -> "Hessian":
+        """The kind that should be quicker. A `rough` matrix is in float32, where its entries allow that."""
+        curvatures = np.nan_to_num(loss.curvatures(params))
+        if not Hessian.price(loss, len(chosen)):
+            return Hessian(loss, charges, chosen, curvatures)
+        units, centres, spreads, _ = loss.coordinates
+        sizes = np.append(spreads / units, [spreads.min(), spreads.max(), abs(curvatures[0, 0]).sum()])
+        rough = rough and bool((abs(centres * units) <= 3 * spreads).all() and (abs(np.log10(sizes)) < 6).all())
+        return Formed(loss, charges, chosen, curvatures.astype(np.float32) if rough else curvatures)
 
     @staticmethod
     def price(loss: Loss, size: int) -> float:
         """What one of this size costs to make, in multiplications. Zero if it would be quicker never to form it."""
         entries = loss.design.entries * size / loss.design.width
-        is_formed = size <= 600 or (size <= _MAX_FORMED and size**3 <= 2000 * entries)
+        is_formed = size <= 600 or (size <= MAX_FORMED and size**3 <= 2000 * entries)
         return is_formed * (entries**2 / loss.design.rows / 2 + 20 * entries + size**3)
 
     def _prepare(self, curvatures: np.ndarray) -> None:
@@ -105,6 +110,7 @@ class Formed(Hessian):
     forcing = 0.01
 
     def _prepare(self, curvatures: np.ndarray) -> None:
+        self._curvatures = curvatures
         self._hold(self.loss.hessian(curvatures, self.chosen))
 
     def _hold(self, matrix: np.ndarray) -> None:
@@ -114,16 +120,19 @@ class Formed(Hessian):
         self._swept: _Swept | None = None
 
     def convexify(self) -> None:
+        if self.matrix.dtype == np.float32:  # rounding may be the cause
+            self._prepare(self._curvatures.astype(float))
+            return
         roots = np.sqrt(abs(self.matrix.diagonal()))
         self._hold(_absolute(self.matrix / roots / roots[:, None]) * roots * roots[:, None])
 
     def times(self, moves: np.ndarray) -> np.ndarray:
-        return moves @ self.matrix
+        return (moves.astype(self.matrix.dtype, copy=False) @ self.matrix).astype(float, copy=False)
 
     def on_face(self, faces: Faces, lane: int) -> np.ndarray:
         """One lane's matrix, over its scale."""
         charges, own = self.charges, np.flatnonzero(faces.members[lane])
-        matrix, lam = self.matrix[own].take(own, 1), faces.lams[lane] / faces.scales[lane]
+        matrix, lam = self.matrix[own].take(own, 1).astype(float, copy=False), faces.lams[lane] / faces.scales[lane]
         if charges.ridge is not None and charges.ridge.ndim == 2:
             matrix += lam * charges.ridge[np.ix_(own, own)]
         elif charges.ridge is not None:
@@ -167,9 +176,9 @@ class _Swept:
         self.restore, size = np.argsort(self.order), self.size
         self.table = table = matrix[self.order].take(self.order, 1)
         factor = _cholesky(table[:size, :size].copy())
-        self.is_accurate = size > 0 and (factor.diagonal() ** 2 > 1e-6 * table.diagonal()[:size]).all()
+        self.is_accurate = size > 0 and (factor.diagonal() ** 2 > np.finfo(table.dtype).eps ** 0.4 * table.diagonal()[:size]).all()
         if self.is_accurate:
-            inverse = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+            inverse = lapack.get_lapack_funcs('potri', [table])(factor, lower=True, overwrite_c=True)[0]
             np.add(inverse, inverse.T, out=table[:size, :size])
             table[range(size), range(size)] /= 2
             regressions = table[:size, :size] @ table[:size, size:]
@@ -179,7 +188,7 @@ class _Swept:
     def solve(self, members: np.ndarray, slopes: np.ndarray) -> np.ndarray:
         """The table maps slopes on the base and steps off it to steps on the base and slopes off it."""
         members, size = members.take(self.order, 1), self.size
-        given = slopes.take(self.order, 1) * members
+        given = (slopes.take(self.order, 1) * members).astype(self.table.dtype, copy=False)
         differs = members.copy()
         differs[:, :size] ^= True
         wanted = given.copy()
@@ -188,7 +197,7 @@ class _Swept:
         union = np.flatnonzero(differs.any(0))
         if len(union):
             rows, gaps = self.table[union], (wanted - found).take(union, 1)
-            small, changes = rows.take(union, 1), np.zeros_like(gaps)
+            small, changes = rows.take(union, 1).astype(float), np.zeros_like(gaps)
             for lane, own in enumerate(differs.take(union, 1)):
                 if len(own := own.nonzero()[0]):
                     changes[lane, own] = lapack.dgesv(small[own].take(own, 1).T, gaps[lane, own], True, True)[2]
@@ -199,11 +208,11 @@ class _Swept:
 
 
 def _damping(diagonal: np.ndarray) -> np.ndarray:
-    return _DAMPING * np.where(diagonal > 0, diagonal, diagonal.max(initial=0) or 1)
+    return _DAMPING[diagonal.itemsize] * np.where(diagonal > 0, diagonal, diagonal.max(initial=0) or 1)
 
 
 def _cholesky(matrix: np.ndarray) -> np.ndarray:
-    factor, failure = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+    factor, failure = lapack.get_lapack_funcs('potrf', [matrix])(matrix.T, lower=True, overwrite_a=True)
     if failure:
         raise np.linalg.LinAlgError
     return factor

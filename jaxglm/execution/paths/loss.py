@@ -139,10 +139,10 @@ class Loss:
         return np.append(squares * units**2, own[self.family.width :].sum(1))
 
     def hessian(self, curvatures: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        """Its rows and columns for some parameters, which include the extras."""
+        """Its rows and columns for some parameters, which include the extras, in the dtype of the curvatures."""
         width, extras = self.family.width, len(self.family.extras)
         owners, columns = np.divmod(chosen[: len(chosen) - extras], self.design.width)
-        units, centres = self.coordinates[:2]
+        units, centres = (values.astype(curvatures.dtype) for values in self.coordinates[:2])
         # Centring needs the sums of each predictor's intercept, chosen or not.
         summed = [np.union1d(columns[owners == k], self._anchors[1][k]) for k in range(width)]
         anchors = list(map(np.searchsorted, summed, self._anchors[1]))

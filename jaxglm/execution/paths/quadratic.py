@@ -17,7 +17,7 @@ def minimise(
     hessian: Hessian, anchor: np.ndarray, gradient: np.ndarray, lams: np.ndarray, scales: np.ndarray, slack: np.ndarray
 ) -> np.ndarray:
     """The model has this gradient at the anchor. `slack` is the KKT violation that each parameter is allowed."""
-    for _ in range(3):
+    for _ in range(4):
         try:
             return _descend(hessian, anchor, gradient, lams, scales, slack)
         except np.linalg.LinAlgError:

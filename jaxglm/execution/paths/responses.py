@@ -1,5 +1,6 @@
 """The family's derivatives in each row's predictors, for several fits at once. Nothing else here is compiled."""
 
+import functools
 import math
 
 import jax
@@ -32,28 +33,25 @@ def _linearised(family: Likelihood, data: Array, at: Array) -> tuple:
     return jax.linearize(scores, at.at[: family.width].add(data[3:]), has_aux=True)
 
 
-@program
+@functools.partial(program, serial=True)
 def _slopes(family: Likelihood, data: Array, points: Array, lanes: Array) -> tuple[Array, Array]:
     weights, (lower, upper) = data[1], family.eta_range
 
     def one_lane(lane: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
         at = points[lane]
         score, change, loss = _linearised(family, data, at)
-        outside = jnp.zeros((), at.dtype)
-        if math.isfinite(lower) or math.isfinite(upper):
-            eta = at[: family.width] + data[3:]
-            outside = dot(((eta <= lower) | (eta >= upper)).any(0).astype(at.dtype), weights)
-        parts = loss, abs(change(jnp.zeros_like(at).at[0].set(1))[0]), score
-        loss, curvature, score = (jnp.where(weights > 0, part, 0) for part in parts)
-        sums = [dot(loss, weights), dot(abs(loss), weights), dot(curvature, weights), outside]
-        sums = [*sums, *(dot(own * own, weights) for own in score)]
-        return found[0].at[lane].set(score * weights), found[1].at[lane].set(jnp.stack(sums))
+        eta = at[: family.width] + data[3:]
+        outside = ((eta <= lower) | (eta >= upper)).any(0) & (math.isfinite(lower) or math.isfinite(upper))
+        curvature = change(jnp.zeros_like(at).at[0].set(1))[0]
+        parts = jnp.concatenate([jnp.stack([loss, abs(loss), abs(curvature), outside]), score * score])
+        sums = dot(jnp.where(weights > 0, parts, 0), weights)
+        return found[0].at[lane].set(jnp.where(weights > 0, score * weights, 0)), found[1].at[lane].set(sums)
 
     empty = jnp.zeros_like(points), jnp.zeros((len(points), 4 + points.shape[1]), points.dtype)
     return lax.fori_loop(0, lanes, one_lane, empty)
 
 
-@program
+@functools.partial(program, serial=True)
 def _curvatures(family: Likelihood, data: Array, at: Array) -> Array:
     change = _linearised(family, data, at)[1]
     directions = jnp.broadcast_to(jnp.eye(len(at), dtype=at.dtype)[..., None], (len(at), *at.shape))

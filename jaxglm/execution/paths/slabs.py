@@ -50,13 +50,13 @@ class DenseSlab:
         return np.einsum("bpm,bpm,bm->p", self.blocks, self.blocks, weights.reshape(len(self.blocks), -1))
 
     def gram(self, left: np.ndarray, right: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The weighted products of some columns with some others."""
+        """The weighted products of some columns with some others, in the dtype of the weights."""
         symmetric, total = left is right and weights.min() >= 0, 0
         is_whole = np.array_equal(left, np.arange(self.blocks.shape[1]))
         for block, own in zip(self.blocks, weights.reshape(len(self.blocks), -1), strict=True):
-            part = block if is_whole else block[left]
-            weighted = np.multiply(part, np.sqrt(own) if symmetric else own, out=None if is_whole else part)
-            total += weighted @ (weighted if symmetric else block[right]).T
+            weighted = block.astype(own.dtype) if is_whole else block[left].astype(own.dtype, copy=False)
+            weighted *= np.sqrt(own) if symmetric else own
+            total += weighted @ (weighted if symmetric else block[right].astype(own.dtype, copy=False)).T
         return np.asarray(total)
 
 
@@ -87,7 +87,7 @@ class SparseSlab:
     def gram(self, left: np.ndarray, right: np.ndarray, weights: np.ndarray) -> np.ndarray:
         weighted = self.matrix[left]
         weighted.data *= weights[weighted.indices]
-        return (weighted @ self.matrix[right].T).toarray()
+        return (weighted @ self.matrix[right].T).astype(weights.dtype).toarray()
 
 
 Slab = DenseSlab | SparseSlab

@@ -241,7 +241,7 @@ def _diverges(descent: Descent, at: Reading, lams: np.ndarray) -> bool:
     family = descent.loss.family
     if not (family.separable and family.link.unitless and descent.free.any()):
         return False
-    descent.renew(at, lams)
+    descent.renew(at, lams, rough=False)
     step = descent.step(at, lams, 1e-3 * descent.slack(at.residuals, 0 * lams)) - at.params
     moves = abs(descent.loss.predictors(step)[0][:, descent.loss.responses.weights > 0]).max(1)
     return bool((np.delete(moves, family.edge.component if family.edge else []) > 0.2).any())
