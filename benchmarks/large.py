@@ -145,9 +145,9 @@ def factors(make_data: Any, family: str, text: bool = False) -> Workload:
 
 
 def sparse(skew: float) -> Workload:
-    tolerances = (1e-7, 1e-8, 1e-9, 1e-10)
+    tolerances = (1e-8, 1e-9, 1e-10, 1e-11, 1e-12)
     peers = {f"scikit-learn {s}": Peer(partial(scikit_learn_sparse, s), tolerances) for s in ("lbfgs", "newton-cg")}
-    return Workload(partial(sparse_data, skew), our_sparse, peers | {"glum lbfgs": Peer(glum_sparse, tolerances)}, 1e-4)
+    return Workload(partial(sparse_data, skew), our_sparse, peers | {"glum lbfgs": Peer(glum_sparse, tolerances)})
 
 
 SIX_FACTORS = partial(factor_data, (300, 100, 50, 20, 10, 5), 1_000_000)

@@ -104,7 +104,7 @@ def information_loss(rows: Rows, family: Likelihood, eta: Array, extra: Array) -
     return expected_loss(rows, family, eta, extra)
 
 
-def along_predictors(slope_change: Callable[[Array], Array], eta: Array) -> Array:
+def _along_predictors(slope_change: Callable[[Array], Array], eta: Array) -> Array:
     """Rows do not interact, so one direction that moves a predictor in every row serves them all."""
     if len(eta) == 1:
         return slope_change(jnp.ones_like(eta))[None]
@@ -114,7 +114,7 @@ def along_predictors(slope_change: Callable[[Array], Array], eta: Array) -> Arra
 
 def row_curvature(loss: Loss, eta: Array, extra: Array) -> Array:
     """Each row's second derivatives in its predictors, shape (width, width, n)."""
-    return along_predictors(lambda move: jax.jvp(lambda at: jax.grad(loss)(at, extra), (eta,), (move,))[1], eta)
+    return _along_predictors(lambda move: jax.jvp(lambda at: jax.grad(loss)(at, extra), (eta,), (move,))[1], eta)
 
 
 def row_derivatives(
@@ -180,7 +180,7 @@ def _summarise(rows: Rows, family: Likelihood, params: Array, step: Array, kind:
     (score, extra_score), slope_changes, losses = jax.linearize(slopes, eta, extra, has_aux=True)
     if kind is Curvature.EXPECTED:
         slope_changes = jax.linearize(jax.grad(expected_loss(rows, family, eta, extra), (0, 1)), eta, extra)[1]
-    curvature = along_predictors(lambda move: slope_changes(move, jnp.zeros_like(extra))[0], eta)
+    curvature = _along_predictors(lambda move: slope_changes(move, jnp.zeros_like(extra))[0], eta)
     sums = {
         "value": (losses.sum(), abs(losses).sum()),
         "gradient": jnp.concatenate([rows.design.rmatvec(score).ravel(), extra_score[:, 0]]),

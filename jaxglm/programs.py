@@ -27,7 +27,12 @@ def untraced() -> Iterator[None]:
 
 
 def program(
-    function: Callable[..., Result], static: tuple[int, ...] = (), *, hasty: bool = False, scatters: bool = False, serial: bool = False
+    function: Callable[..., Result],
+    static: tuple[int, ...] = (),
+    *,
+    hasty: bool = False,
+    scatters: bool = False,
+    serial: bool = False,
 ) -> Callable[..., Result]:
     """`jax.jit(function)`. On a CPU a `hasty` program compiles twice as fast, and runs several times slower.
 

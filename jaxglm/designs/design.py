@@ -27,3 +27,7 @@ class Design(Pytree):
     def diagonal(self, weights: Array) -> Array:
         """The diagonal of `gram` for one vector of weights: from (n,) to (p,)."""
         raise NotImplementedError
+
+    def thin(self) -> "Design":
+        """The same design, with zeros in place of any dense columns that it keeps beside sparse ones."""
+        return self

@@ -54,12 +54,17 @@ def _residuals(problem: Problem, slopes: np.ndarray, factors: list[Coded], contr
     table = table._replace(columns=Columns([*slopes, *factors], rows))
     linear = _solver(problem, table, families.resolve("gaussian", dtype), controls)
     tolerance = np.finfo(dtype).eps ** 0.66
-    directions = linear.curvature(0 * linear.ridge).profile(np.arange(count), tolerance)[0].astype(float)
-    first = count
-    for factor in factors:
-        for values, effects in zip(slopes, directions[:, first : first + factor.width], strict=True):
-            values += effects.take(factor.slots[0].codes)
-        first += factor.width
+    curvature, centred = linear.curvature(0 * linear.ridge), slopes
+    for accuracy in (1e-4, tolerance):  # rough residuals will do, unless they are nearly dependent
+        directions = curvature.profile(np.arange(count), accuracy, True)[0].astype(float)
+        slopes, first = centred.copy(), count
+        for factor in factors:
+            for values, effects in zip(slopes, directions[:, first : first + factor.width], strict=True):
+                values += effects.take(factor.slots[0].codes)
+            first += factor.width
+        scale = np.where(spreads > 0, spreads, 1) * np.sqrt(rows)
+        if np.linalg.eigvalsh(slopes @ slopes.T / scale / scale[:, None])[0] > 1e-2:
+            break
     directions[:, count : count + factors[0].width] -= means[:, None]
 
     # What is left of a slope is compared with the slope itself, and with the accuracy of the iteration.
@@ -87,7 +92,7 @@ def _minimise(solver: MatrixFree, start: np.ndarray, levels: np.ndarray) -> tupl
             return found, np.zeros((1, len(start)))
         # An iteration can overlook a direction of little curvature, as under separation. An exact step cannot.
         root, seen = (
-            solver.curvature(found.params, solver.objective.information).root(chosen),
+            solver.curvature(found.params, solver.objective.information).root(chosen, True),
             solver.evaluate(found.params),
         )
         if np.isnan(root).any():

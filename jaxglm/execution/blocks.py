@@ -92,11 +92,15 @@ class Coded(Thin):
         )
 
     def compressed(self) -> scipy.sparse.csr_array:
-        codes = np.stack([slot.codes for slot in self.slots], 1)
-        values = np.stack([np.ones(len(c)) if v is None else v for c, v in self.slots], 1)
-        present = codes < self.width
-        pointers = np.concatenate([[0], present.sum(1).cumsum()])
-        return scipy.sparse.csr_array((values[present], codes[present], pointers), (len(codes), self.width))
+        """An empty slot is stored as a zero in the last column, which spares a pass to squeeze it out."""
+        rows, slots = len(self.slots[0].codes), len(self.slots)
+        codes, values = np.empty((rows, slots), np.int32), np.empty((rows, slots))
+        for number, slot in enumerate(self.slots):
+            present = slot.codes < self.width
+            codes[:, number] = np.minimum(slot.codes, self.width - 1)
+            values[:, number] = present if slot.values is None else present * slot.values
+        pointers = np.arange(0, codes.size + 1, slots, np.int32 if codes.size < 2**31 else int)
+        return scipy.sparse.csr_array((values.ravel(), codes.ravel(), pointers), (rows, self.width))
 
     def fill(self, out: np.ndarray, index: Index) -> None:
         columns = np.arange(self.width, dtype=np.int32).reshape(-1, *[1] * (out.ndim - 1))

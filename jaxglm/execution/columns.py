@@ -81,10 +81,11 @@ class Columns:
         if not self.is_sparse:
             return self.gather(index)
         parts = [
-            run.take(index).compressed() if isinstance(run, Thin) else scipy.sparse.csr_array(run.gather(index).T)
+            run.take(index) if isinstance(run, Thin) else Coded.of_numbers(list(run.gather(index)))
             for run in self.runs
+            if run.width
         ]
-        return scipy.sparse.hstack(parts, "csr", np.float64).T
+        return scipy.sparse.hstack([part.compressed() for part in parts], "csr", np.float64).T
 
     @functools.cached_property
     def runs(self) -> list["Columns | Thin"]:

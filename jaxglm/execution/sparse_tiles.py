@@ -41,7 +41,7 @@ def plan_tiles(columns: Columns, totals: int) -> list[tuple[Index, int, int]]:
     plan: list[tuple[Index, int, int]] = []
     for members, slots in _buckets(columns):
         rows, workers = columns.rows if members is None else len(members), worker_count() if on_cpu() else 1
-        longest = max(1 << 18 if on_cpu() else 1 << 27, 4 * totals) / (slots + 2)
+        longest = max(1 << 19 if on_cpu() else 1 << 27, 4 * totals) / (slots + 2)
         count = 1 if rows * slots < 1 << 16 else workers * int(np.ceil(rows / (workers * longest)))
         pieces = spans(rows, -(-rows // count))
         length = round_up(max(pieces[0].stop, 64 if slots < 1024 else 1), 8 if count > 1 else 1)
@@ -61,14 +61,14 @@ def _side_by_side(parts: list[tuple[int, Compressed]], width: int) -> tuple[int,
 def _fill_from_matrix(
     codes: np.ndarray, values: np.ndarray, first: int, matrix: scipy.sparse.csr_array, width: int
 ) -> None:
-    counts, slots = np.diff(matrix.indptr), len(codes)
-    if matrix.nnz == codes.size:
-        codes[...], values[...] = matrix.indices.reshape(-1, slots).T, matrix.data.reshape(-1, slots).T
-        codes += first
-        return
-    filled = np.arange(slots) < counts[:, None]
-    codes[...], values[...] = width, 0
-    codes.T[filled], values.T[filled] = matrix.indices + first, matrix.data
+    counts, starts = np.diff(matrix.indptr), matrix.indptr[:-1].astype(np.intp)
+    indices, data = (matrix.indices + first).astype(codes.dtype), matrix.data.astype(values.dtype, copy=False)
+    for slot, (own_codes, own_values) in enumerate(zip(codes, values, strict=True)):
+        if matrix.nnz:
+            indices.take(starts + slot, out=own_codes, mode="clip")
+            data.take(starts + slot, out=own_values, mode="clip")
+        short = np.flatnonzero(counts <= slot)
+        own_codes[short], own_values[short] = width, 0
 
 
 def sparse_design(columns: Columns, index: Index, length: int, slots: int, dtype: np.dtype) -> Sparse:

@@ -99,6 +99,7 @@ class Tiles(RowSource):
 
     def parts(self, tiles: list[Tile], summary: Summary, args: Any) -> Iterator[Packed]:
         """The totals of each of some tiles."""
+        args = args if len(tiles) < 16 else jax.device_put(args)
 
         def of_share(span: slice) -> list[Packed]:
             kernel = _kernel(self.dense)

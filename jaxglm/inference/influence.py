@@ -13,6 +13,13 @@ from jaxglm.inputs.sample import Sample
 from jaxglm.objective import Curvature, row_derivatives
 
 
+def _times_rows(columns: Any, factors: np.ndarray) -> Any:
+    if not scipy.sparse.issparse(columns):
+        return columns * factors
+    data = columns.data * factors.repeat(np.diff(columns.indptr))
+    return scipy.sparse.csc_array((data, columns.indices.copy(), columns.indptr.copy()), columns.shape)
+
+
 class Influence(NamedTuple):
     """Some consecutive rows. A row with frequency weights stands for one of its occurrences."""
 
@@ -25,10 +32,10 @@ class Influence(NamedTuple):
     def in_parameters(self, values: np.ndarray) -> Any:
         """From slopes in each row's predictors and extras to slopes in the parameters: (C, m) to (P, m)."""
         columns, width = self.piece.columns, len(self.piece.eta)
-        parts = [columns * part for part in values[:width]]
+        parts = [_times_rows(columns, part) for part in values[:width]]
         parts += [values[width:]] if len(values) > width else []
-        if scipy.sparse.issparse(columns):
-            return scipy.sparse.vstack([scipy.sparse.csr_array(part) for part in parts], "csc")
+        if len(parts) > 1 and scipy.sparse.issparse(columns):
+            return scipy.sparse.vstack([scipy.sparse.csc_array(part) for part in parts], "csc")
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def leverage(self, root: np.ndarray) -> np.ndarray:

@@ -155,11 +155,12 @@ class _ClusterSums:
 
 
 def _clustered(predictor: Predictor, batch: Batch, root: np.ndarray) -> np.ndarray:
-    ways = [_ClusterSums() for _ in batch.sample.clusters]
+    ways, is_short = [_ClusterSums() for _ in batch.sample.clusters], root.shape[1] < root.shape[2]
     for sample in batch.parts():
         for rows in influences(predictor, sample, Curvature.NONE):
             scores = rows.in_parameters(rows.score * sample.freq_weights[rows.piece.rows])
+            scores = apply_by_group(root, rows.piece.groups, scores) if is_short else scores
             for way, codes in zip(ways, sample.clusters, strict=True):
                 way.add(codes[rows.piece.rows], rows.piece.groups, scores)
-    meats = [way.meat(root) for way in ways]
+    meats = [way.meat(np.eye(root.shape[1])[None] if is_short else root) for way in ways]
     return meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2]

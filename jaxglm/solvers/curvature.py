@@ -1,45 +1,53 @@
 """The Hessian as an operator, for fits with too many parameters to form it."""
 
-import functools
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxglm.families.likelihood import Likelihood
+from jaxglm.linalg import stored
 from jaxglm.model import Layout
-from jaxglm.objective import Curvature, Objective, along_predictors, information_loss, predictors, split, total_loss
+from jaxglm.objective import Curvature, Objective, predictors, row_derivatives, split
 from jaxglm.rows import Rows, Totals
 
 _MAX_ITERATIONS = 10_000
 
 
-def _linearised(rows: Rows, family: Likelihood, params: Array, kind: Curvature) -> tuple[Array, Array, Any]:
-    eta, extra = predictors(rows, family, params), split(family, params)[1][:, None]
-    loss = functools.partial(total_loss, rows, family)
-    loss = loss if kind is Curvature.OBSERVED else information_loss(rows, family, eta, extra)  # type: ignore[assignment]
-    return eta, extra, jax.linearize(jax.grad(loss, (0, 1)), eta, extra)[1]
+def _row_curvature(rows: Rows, family: Likelihood, params: Array, kind: Curvature) -> Array:
+    eta, extra = predictors(rows, family, params), split(family, params)[1]
+    extra = jnp.broadcast_to(extra[:, None], (len(extra), len(rows.y)))
+    return stored(row_derivatives(family, kind, rows.y, eta, extra, rows.weights, rows.precision)[1])
 
 
 def _diagonal(rows: Rows, family: Likelihood, params: Array, kind: Curvature, centred: bool | None) -> Totals:
-    eta, extra, slope_changes = _linearised(rows, family, params, kind)
-    curvature = along_predictors(lambda move: slope_changes(move, jnp.zeros_like(extra))[0], eta)
-    own = abs(jnp.stack([curvature[k, k] for k in range(len(eta))]))
-    directions = jnp.eye(len(extra), dtype=eta.dtype)[..., None]
-    extras = [abs(slope_changes(jnp.zeros_like(eta), along)[1][j]) for j, along in enumerate(directions)]
-    diagonal = jnp.concatenate([*map(rows.design.diagonal, own), *extras])
-    sums = None if centred is None else jnp.concatenate([rows.design.rmatvec(part[None]) for part in own])
-    return Totals((diagonal, own.sum(-1), sums))
+    curvature = _row_curvature(rows, family, params, kind)
+    own, extras = jnp.split(jnp.stack([curvature[k, k] for k in range(len(curvature))]), [family.width])
+    own = abs(own)
+    diagonal = jnp.concatenate([*map(rows.design.diagonal, own), abs(extras.sum(-1))])
+    return Totals((diagonal, own.sum(-1), None if centred is None else rows.design.rmatvec(own)))
 
 
-def _times(rows: Rows, family: Likelihood, params: Array, kind: Curvature, vectors: Array) -> Totals:
-    slope_changes, (coef, extra) = _linearised(rows, family, params, kind)[2], split(family, vectors)
-    moves = rows.design.matvec(coef.reshape(-1, coef.shape[-1])).reshape(*coef.shape[:2], -1)
-    in_eta, in_extra = jax.vmap(slope_changes)(moves, extra[..., None])
-    in_coef = rows.design.rmatvec(in_eta.reshape(-1, in_eta.shape[-1])).reshape(len(vectors), -1)
-    return Totals(jnp.concatenate([in_coef, in_extra[..., 0]], 1))
+def _times(rows: Rows, family: Likelihood, params: Array, kind: Curvature, vectors: Array, thin: bool | None) -> Totals:
+    design, curvature = rows.design if thin is None else rows.design.thin(), _row_curvature(rows, family, params, kind)
+    coef, extra = split(family, vectors)
+    moves = [*(design.matvec(coef[:, k]) for k in range(family.width)), *extra.T[..., None]]
+    changes = [sum(entry * move for entry, move in zip(row, moves, strict=True)) for row in curvature]
+    parts = [
+        design.rmatvec(c) if k < family.width else c.sum(-1, keepdims=True)
+        for k, c in enumerate(map(jnp.asarray, changes))
+    ]
+    return Totals(jnp.concatenate(parts, 1))
+
+
+class Secant(NamedTuple):
+    """A step, the change that it made in the gradient, and their product."""
+
+    step: np.ndarray
+    change: np.ndarray
+    gain: float
 
 
 class LocalCurvature:
@@ -54,6 +62,8 @@ class LocalCurvature:
         totals = objective.source.total(_diagonal, objective.family, params, kind, centred or None).sums
         self.diagonal, self.typical = totals[0] + ridge, totals[1]
         """The rows' mean curvature in each predictor is `typical`."""
+        self.memory: Sequence[Secant] = ()
+        """Earlier steps, which improve the preconditioner."""
         self.moving = np.asarray(objective.free) & (self.diagonal > 0)
         self._scales, self._intercepts = self.diagonal.copy(), None
         if layout is not None and centred:
@@ -63,14 +73,24 @@ class LocalCurvature:
             own = split(objective.family, self._scales)[0]
             own[...] = np.maximum(own - self._means * totals[2], np.finfo(own.dtype).eps ** 0.8 * own)
 
-    def times(self, vectors: np.ndarray) -> np.ndarray:
-        """The products with the Hessian."""
+    def times(self, vectors: np.ndarray, thin: bool = False) -> np.ndarray:
+        """The products with the Hessian. With `thin`, the entries for a design's dense columns do not matter."""
         objective = self.objective
-        products = objective.source.total(_times, objective.family, self.params, self.kind, vectors).sums
+        products = objective.source.total(_times, objective.family, self.params, self.kind, vectors, thin or None).sums
         return products + self.ridge * vectors
 
     def precondition(self, vectors: np.ndarray, moving: np.ndarray) -> np.ndarray:
-        """The products with a rough inverse."""
+        """The products with a rough inverse: L-BFGS on top of the diagonal."""
+        vectors, weights = vectors.copy(), []
+        for secant in reversed(self.memory):
+            weights.append(np.einsum("kp,p->k", vectors, secant.step)[:, None] / secant.gain)
+            vectors -= weights[-1] * secant.change
+        vectors = self._scaled(vectors, moving)
+        for secant, weight in zip(self.memory, reversed(weights), strict=True):
+            vectors += (weight - np.einsum("kp,p->k", vectors, secant.change)[:, None] / secant.gain) * secant.step
+        return vectors
+
+    def _scaled(self, vectors: np.ndarray, moving: np.ndarray) -> np.ndarray:
         if self._intercepts is None:
             return np.where(moving, vectors / self._scales, 0)
         family, out = self.objective.family, vectors.copy()
@@ -81,7 +101,12 @@ class LocalCurvature:
         return out
 
     def solve(
-        self, targets: np.ndarray, tolerance: float, moving: np.ndarray | None = None, sizes: np.ndarray | None = None
+        self,
+        targets: np.ndarray,
+        tolerance: float,
+        moving: np.ndarray | None = None,
+        sizes: np.ndarray | None = None,
+        thin: bool = False,
     ) -> tuple[np.ndarray, bool]:
         """Conjugate gradients over the `moving` parameters, and whether every residual became small.
 
@@ -97,7 +122,7 @@ class LocalCurvature:
         for number in range(_MAX_ITERATIONS):
             if not (curved & (square > goal)).any():
                 break
-            product = (self.times(direction) + damping * direction) * moving
+            product = (self.times(direction, thin) + damping * direction) * moving
             curvature = np.einsum("kp,kp->k", direction, product)
             curved &= (curvature > 0) | (square <= goal)
             length = np.where(curved & (square > goal), square / curvature, 0)[:, None]
@@ -108,21 +133,21 @@ class LocalCurvature:
             direction = shaped + np.where(length[:, 0] > 0, square / before, 0)[:, None] * direction
         return solution, bool((square <= goal).all())
 
-    def profile(self, chosen: np.ndarray, tolerance: float) -> tuple[np.ndarray, bool]:
+    def profile(self, chosen: np.ndarray, tolerance: float, thin: bool) -> tuple[np.ndarray, bool]:
         """For each chosen parameter, the direction that moves it by 1 and lets all the unchosen ones adjust."""
         directions, others = np.zeros((len(chosen), len(self.params)), self.params.dtype), self.moving.copy()
         directions[np.arange(len(chosen)), chosen], others[chosen], solved = 1, False, True
         for batch in np.array_split(np.arange(len(chosen)), -(-len(chosen) // 16)):
             adjustment, reached = self.solve(
-                self.times(directions[batch]), tolerance, others, self.diagonal[chosen[batch]]
+                self.times(directions[batch]), tolerance, others, self.diagonal[chosen[batch]], thin
             )
             directions[batch] -= adjustment
             solved &= reached
         return directions, solved
 
-    def root(self, chosen: np.ndarray) -> np.ndarray:
+    def root(self, chosen: np.ndarray, thin: bool = False) -> np.ndarray:
         """Rows R, one for each chosen parameter, such that `R.T @ R` has their columns of the inverse. Or NaN."""
-        directions, solved = self.profile(chosen, np.finfo(self.params.dtype).eps ** 0.5)
+        directions, solved = self.profile(chosen, np.finfo(self.params.dtype).eps ** 0.5, thin)
         batches = np.array_split(directions, -(-len(chosen) // 16))
         information = directions @ np.concatenate([self.times(batch) for batch in batches]).T
         scale = np.sqrt(self.diagonal[chosen])

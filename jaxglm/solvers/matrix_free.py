@@ -15,7 +15,7 @@ from jaxglm.families.likelihood import Likelihood
 from jaxglm.model import Controls, Layout
 from jaxglm.objective import Curvature, Objective, measure_step, predictors, split
 from jaxglm.rows import Rows, Totals
-from jaxglm.solvers.curvature import LocalCurvature
+from jaxglm.solvers.curvature import LocalCurvature, Secant
 from jaxglm.solvers.status import Status
 
 _QUASI_STEPS = 30
@@ -76,18 +76,16 @@ class MatrixFree:
         tol, seen, step = float(self.controls.tol), self.evaluate(params), np.zeros_like(params)
         if not np.isfinite(seen.value + seen.gradient.sum()):
             return Minimum(params, Status.INVALID_START, 0, step)
-        history: collections.deque[tuple[np.ndarray, np.ndarray, float]] = collections.deque(maxlen=_MEMORY)
+        memory: collections.deque[Secant] = collections.deque(maxlen=_MEMORY)
         drift, quasi, forcing = np.inf, True, _FORCING
         for steps in range(int(self.controls.max_steps)):
-            if drift > 0.1 or not quasi:
+            if drift > 0.25 or not quasi:
                 curvature, drift = self.curvature(params), 0.0
+            curvature.params, curvature.memory = params, memory if quasi else ()
             scale = curvature.typical.sum() * (seen.unit[0] + seen.noise[0] / tol) ** 2
             if quasi:
-                step = -_two_loop(curvature, history, seen.gradient)
-                quasi = steps < _QUASI_STEPS and -(seen.gradient * step).sum() > tol**2 * scale
-                if not quasi and drift > 1e-3:
-                    curvature = self.curvature(params)
-                curvature.params = params
+                step = -curvature.precondition(seen.gradient[None], curvature.moving)[0]
+                quasi = steps < _QUASI_STEPS and -(seen.gradient * step).sum() > (5 * tol) ** 2 * scale
             if not quasi:
                 (step,), solved = curvature.solve(-seen.gradient[None], forcing)
                 size, resistance, _ = self.judge(params, seen, step)
@@ -108,7 +106,7 @@ class MatrixFree:
                 continue
             change = reached.gradient - seen.gradient
             if (gain := (change * step).sum()) > 0:
-                history.append((step, change / gain, gain))
+                memory.append(Secant(step, change, gain))
             params, seen, drift = params + step, reached, drift + np.sqrt(abs(gain) / scale)
         return Minimum(params, Status.MAX_STEPS, int(self.controls.max_steps), step)
 
@@ -120,15 +118,3 @@ class MatrixFree:
                 return step, reached
             step = step * np.clip(np.nan_to_num(promised / (2 * (promised - gained))), 0.1, 0.5)
         return step, None
-
-
-def _two_loop(curvature: LocalCurvature, history: Any, gradient: np.ndarray) -> np.ndarray:
-    """L-BFGS on top of the preconditioner. An entry is a step, its change in gradient over their product, and that."""
-    vector, weights = gradient.copy(), []
-    for step, change, _ in reversed(history):
-        weights.append(np.einsum("p,p", step, vector))
-        vector -= weights[-1] * change
-    vector = curvature.precondition(vector[None], curvature.moving)[0]
-    for (step, change, gain), weight in zip(history, reversed(weights), strict=True):
-        vector += (weight / gain - np.einsum("p,p", change, vector)) * step
-    return vector

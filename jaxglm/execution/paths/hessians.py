@@ -176,9 +176,11 @@ class _Swept:
         self.restore, size = np.argsort(self.order), self.size
         self.table = table = matrix[self.order].take(self.order, 1)
         factor = _cholesky(table[:size, :size].copy())
-        self.is_accurate = size > 0 and (factor.diagonal() ** 2 > np.finfo(table.dtype).eps ** 0.4 * table.diagonal()[:size]).all()
+        self.is_accurate = (
+            size > 0 and (factor.diagonal() ** 2 > np.finfo(table.dtype).eps ** 0.4 * table.diagonal()[:size]).all()
+        )
         if self.is_accurate:
-            inverse = lapack.get_lapack_funcs('potri', [table])(factor, lower=True, overwrite_c=True)[0]
+            inverse = lapack.get_lapack_funcs("potri", [table])(factor, lower=True, overwrite_c=True)[0]
             np.add(inverse, inverse.T, out=table[:size, :size])
             table[range(size), range(size)] /= 2
             regressions = table[:size, :size] @ table[:size, size:]
@@ -212,7 +214,7 @@ def _damping(diagonal: np.ndarray) -> np.ndarray:
 
 
 def _cholesky(matrix: np.ndarray) -> np.ndarray:
-    factor, failure = lapack.get_lapack_funcs('potrf', [matrix])(matrix.T, lower=True, overwrite_a=True)
+    factor, failure = lapack.get_lapack_funcs("potrf", [matrix])(matrix.T, lower=True, overwrite_a=True)
     if failure:
         raise np.linalg.LinAlgError
     return factor
