@@ -61,6 +61,10 @@ class Custom(Likelihood):
         return "deviance" in self.row_functions
 
     @property
+    def has_distribution(self) -> bool:
+        return False
+
+    @property
     def has_variance(self) -> bool:  # type: ignore[override]
         return "variance" in self.row_functions
 

@@ -312,6 +312,11 @@ class Likelihood(Family, Pytree):
 
     # Drawing responses
 
+    @property
+    def has_distribution(self) -> bool:
+        """Whether `distribution` is defined, at least for some values of the family's parameters."""
+        return self.has_density
+
     def location(self, at: Point) -> Array:
         """What `distribution` needs of the predictors."""
         return self.mean(at, 0.0)

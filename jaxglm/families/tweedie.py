@@ -56,6 +56,10 @@ class Tweedie(NonNegative):
         positive = jnp.exp((2 - power) * log_y) * (upper - lower)
         return 2 * jnp.where(y > 0, positive, _power_integral(2 - power, log_mean))
 
+    @property
+    def has_distribution(self) -> bool:
+        return True
+
     def distribution(self, law: Law) -> Distribution:
         power = law.aux["power"]
         if (power == 1).all():

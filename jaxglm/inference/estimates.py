@@ -161,6 +161,10 @@ class Estimates:
         """Which coefficients include the effect of an aliased column."""
         return np.asarray(self.relations.any(2))[:, self.positions % self.raw.null.shape[1]] & ~self.aliased
 
+    def coefficients_in(self, columns: np.ndarray) -> np.ndarray:
+        """Which coefficients belong to some columns of the design."""
+        return np.isin(self.positions % self.model.layout.uses.shape[1], columns)
+
     def confounding(self, chosen: np.ndarray) -> np.ndarray:
         """In which fits some `chosen` coefficient includes the effect of an aliased column that is not chosen."""
         columns = np.isin(np.arange(self.raw.null.shape[1]), self.positions[chosen] % self.raw.null.shape[1])
@@ -242,7 +246,11 @@ class Estimates:
 
     @lazy
     def p_value(self) -> np.ndarray:
-        tail = -abs(self.statistic)
+        return self.two_sided(self.statistic)
+
+    def two_sided(self, statistic: np.ndarray) -> np.ndarray:
+        """The p-values of Wald statistics, shape (groups, k)."""
+        tail = -abs(statistic)
         return 2 * (special.stdtr(self.df_resid[:, None], tail) if self.uses_t else special.ndtr(tail))
 
     def critical_value(self, level: float, groups: slice = slice(None)) -> np.ndarray:

@@ -1,15 +1,18 @@
 """Predictions, and their standard errors."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy import special
 
 from jaxglm.execution.rowwise import map_rows
 from jaxglm.families import Likelihood
 from jaxglm.inference.estimates import Estimates
+from jaxglm.inference.influence import Influence
 from jaxglm.inference.predictor import Piece, apply_by_group
 from jaxglm.inputs.recipe import Points
 
@@ -63,25 +66,83 @@ def _interval(family: Likelihood, eta: Array, extra: Array, dispersion: Array, s
     return jnp.stack([_mean(family, eta, extra, dispersion), abs(slope) * se, jnp.minimum(*ends), jnp.maximum(*ends)])
 
 
-def _link_error(estimates: Estimates, piece: Piece) -> np.ndarray:
+def vector_mean(family: Likelihood, eta: Array, extra: Array, dispersion: Array) -> Array:
+    """The mean with a leading axis, whose length is 1 or the number of classes."""
+    return _mean(family, eta, extra, dispersion).reshape(-1, eta.shape[1])
+
+
+def with_slopes(function: Callable[[Array, Array], Array], eta: Array, extra: Array) -> tuple[Array, Array]:
+    """A function of each row's C predictors and extras, shape (K, n), and its slopes in them, shape (K, C, n)."""
+    point = jnp.concatenate([eta, extra])
+    values, change = jax.linearize(lambda at: function(at[: len(eta)], at[len(eta) :]), point)
+    directions = jnp.eye(len(point), dtype=point.dtype)[..., None]
+    return values, jax.vmap(lambda direction: change(jnp.broadcast_to(direction, point.shape)), out_axes=1)(directions)
+
+
+def mean_and_slopes(family: Likelihood, eta: Array, extra: Array, dispersion: Array) -> tuple[Array, Array]:
+    """`with_slopes` of the mean."""
+    return with_slopes(lambda eta, extra: vector_mean(family, eta, extra, dispersion), eta, extra)
+
+
+def at_piece(function: Any, estimates: Estimates, piece: Piece, *more: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A function such as `mean_and_slopes` in some rows. Nothing moves a row that is at its limit."""
+    dispersion = np.broadcast_to(estimates.dispersion[piece.groups], piece.undetermined.shape)
+    values, slopes = map_rows(function, estimates.family, piece.eta, piece.extra, dispersion, *more)
+    return values, np.where(np.isinf(piece.eta).any(0), 0, slopes)
+
+
+def _delta_interval(estimates: Estimates, piece: Piece, critical: np.ndarray) -> np.ndarray:
+    """Shape (4, K, m), for a mean of several predictors. The limits are taken on the log or the logit scale."""
+    means, slopes = at_piece(mean_and_slopes, estimates, piece)
+    whitened = (
+        apply_by_group(estimates.raw.root, piece.groups, Influence(piece, own, None).in_parameters(own))
+        for own in slopes
+    )
+    se = np.sqrt([estimates.variance(own, piece.groups) for own in whitened])
+    se = np.where(se > 0, se, np.nan)
+    margins = np.array([-1, 1])[:, None, None] * critical * se / means
+    if estimates.family.classes:
+        return np.stack([means, se, *special.expit(special.logit(means) + margins / (1 - means))])
+    return np.stack([means, se, *means * np.exp(margins)])[:, 0]
+
+
+def link_error(estimates: Estimates, piece: Piece) -> np.ndarray:
+    """The standard error of each row's first predictor."""
     root = estimates.raw.root[..., : piece.columns.shape[0]]
     variance = estimates.variance(apply_by_group(root, piece.groups, piece.columns), piece.groups)
     return np.where(np.isfinite(piece.eta[0]), np.sqrt(variance), np.nan)
 
 
+def _wald_interval(estimates: Estimates, piece: Piece, critical: np.ndarray, scale: str) -> np.ndarray:
+    """Shape (4, m). The limits are taken on the link scale."""
+    eta, se = piece.eta, link_error(estimates, piece)
+    if scale == "link":
+        return np.stack([eta[0], se, eta[0] - critical * se, eta[0] + critical * se])
+    dispersion = np.broadcast_to(estimates.dispersion[piece.groups], se.shape)
+    return map_rows(_interval, estimates.family, eta, piece.extra, dispersion, se, critical * se)
+
+
+def check_has_mean(family: Likelihood, feature: str) -> None:
+    """Refuse a custom family with several predictors, whose inverse link need not give a mean."""
+    if family.predictors and not (family.classes or family.takes_zero):
+        raise ValueError(f"{feature} needs a family with one mean, not {family.name}")
+
+
 def predict_interval(estimates: Estimates, points: Points, scale: str, level: float) -> Predictions:
-    """Each row's estimate, standard error, and Wald limits, which are taken on the link scale."""
+    """Each row's estimate, standard error and Wald limits, on the last axis. Classes have the axis before it."""
     estimates.require_whole("predict_interval")
-    critical, parts = estimates.critical_value(level), [np.empty((0, 4))]
+    family, critical = estimates.family, estimates.critical_value(level)
+    check_has_mean(family, "an interval")
+    is_simple = not (family.predictors or family.classes)
+    if scale == "link" and not is_simple:
+        raise ValueError(f"the {family.name} family has intervals only with scale='response'")
+    parts = [np.empty((0, *[len(family.classes)] * bool(family.classes), 4))]
     for piece in estimates.predictor.pieces(points, check=True):
-        eta, se = piece.eta, _link_error(estimates, piece)
-        margin = critical[piece.groups] * se
-        if scale == "link":
-            values = np.stack([eta[0], se, eta[0] - margin, eta[0] + margin])
-        else:
-            dispersion = np.broadcast_to(estimates.dispersion[piece.groups], se.shape)
-            values = map_rows(_interval, estimates.family, eta, piece.extra, dispersion, se, margin)
-        parts.append(np.where(piece.undetermined, np.nan, values).T)
+        own = estimates, piece, critical[piece.groups]
+        parts.append(
+            np.where(piece.undetermined, np.nan, _wald_interval(*own, scale) if is_simple else _delta_interval(*own)).T
+        )
     values = np.concatenate(parts)
     failed = ~estimates.predictor.has_estimate[np.zeros(len(values), int) if points.groups is None else points.groups]
-    return Predictions(values, int((np.isnan(values[:, 0]) & ~failed).sum()), int(failed.sum()))
+    gaps = np.isnan(values[:, 0, 0] if family.classes else values[:, 0])
+    return Predictions(values, int((gaps & ~failed).sum()), int(failed.sum()))

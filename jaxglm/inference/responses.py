@@ -5,7 +5,7 @@ from jax import Array
 
 from jaxglm.execution.rowwise import map_rows
 from jaxglm.families import Likelihood
-from jaxglm.families.distributions import Distribution
+from jaxglm.families.distributions import Distribution, Scaled
 from jaxglm.families.likelihood import Law
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.prediction import Predictions, predict
@@ -16,13 +16,18 @@ def _location(family: Likelihood, eta: Array, extra: Array) -> Array:
     return family.location(family.point(eta, extra)).reshape(-1, eta.shape[1])
 
 
+def locations(family: Likelihood, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
+    """`Law.location` at given predictors, with a leading axis even if it is one number."""
+    return map_rows(_location, family, eta, extra)
+
+
 def locate(estimates: Estimates, points: Points) -> Predictions:
     """Each row's group, and then its `Law.location`. NaN wherever there is no prediction."""
     means = predict(estimates, points, "response")
     if not len(means.values):
         return means._replace(values=np.empty((0, 1)))
     pieces = estimates.predictor.pieces(points)
-    location = np.concatenate([map_rows(_location, estimates.family, piece.eta, piece.extra) for piece in pieces], 1)
+    location = np.concatenate([locations(estimates.family, piece.eta, piece.extra) for piece in pieces], 1)
     values = np.column_stack([np.zeros(location.shape[1]) if points.groups is None else points.groups, location.T])
     values[np.isnan(means.values).reshape(len(values), -1).any(1)] = np.nan
     return means._replace(values=values)
@@ -42,6 +47,11 @@ class Responses:
             *(values[self.known] for values in (dispersion, weights, trials)),
         )
         self.distribution: Distribution | None = estimates.family.distribution(law) if self.known.any() else None
+        self.family = estimates.family
+        self.spacing = np.full(len(self.known), float(estimates.family.is_discrete))
+        """The distance between a row's possible responses. Zero if they are continuous."""
+        if isinstance(self.distribution, Scaled):
+            self.spacing[self.known] = 1 / self.distribution.divisor
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
         """The probability of a response no greater than y."""
@@ -49,6 +59,13 @@ class Responses:
         if self.distribution is not None:
             values[self.known] = self.distribution.cdf(y[self.known])
         return np.where(np.isnan(y), np.nan, values)
+
+    def cdf_either_side(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The probability of a response less than y, and that of one no greater."""
+        upto = self.cdf(y)
+        if self.spacing.any():
+            return self.cdf(y - self.spacing / 2), upto
+        return upto * (y > self.family.mean_range[0]), upto
 
     def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
         """Shape (rows, count)."""

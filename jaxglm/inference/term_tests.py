@@ -1,14 +1,18 @@
 """Tests of one term in every fit of a batch."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from jaxglm.execution.fitting import evaluate_groups
+from jaxglm.families import Likelihood
+from jaxglm.inference import measures
+from jaxglm.inference.batch import Batch
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.moderation import moderate
 from jaxglm.inference.replicas import Replicas
+from jaxglm.model import Model
 from jaxglm.solvers.status import Status
 
 
@@ -28,6 +32,33 @@ class Tested(NamedTuple):
             return special.chdtrc(df, statistic)
         return special.fdtrc(df, self.denominator_df, statistic / df)
 
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        """As tables show it."""
+        if self.denominator_df is None:
+            return {"statistic": self.statistic, "df": self.df, "p_value": self.p_value}
+        of_f = {"statistic": self.statistic / self.df, "df": self.df, "df_denominator": np.array(self.denominator_df)}
+        return of_f | {"p_value": self.p_value}
+
+
+def check_unpenalised(estimates: Estimates, feature: str) -> None:
+    """Refuse a fit that has no valid inference."""
+    if estimates.is_penalised:
+        raise ValueError(f"a penalised or shrunk fit has no valid tests or intervals, so {feature} cannot be used")
+
+
+def has_likelihood_tests(estimates: Estimates) -> bool:
+    """Whether the fit maximises its likelihood, and trusts it."""
+    return not (estimates.model.firth or estimates.covariance.is_robust)
+
+
+def check_likelihood(estimates: Estimates, feature: str, instead: str) -> None:
+    """Refuse inference from the likelihood where it would contradict the fit."""
+    if estimates.model.firth:
+        raise ValueError(f"a Firth fit has only {instead}, not {feature}")
+    if not has_likelihood_tests(estimates):
+        raise ValueError(f"{feature} would ignore the fit's {estimates.covariance} errors; use {instead}")
+
 
 def benjamini_hochberg(p_values: np.ndarray) -> np.ndarray:
     """Adjusted p-values. NaN stays NaN, and counts as no test."""
@@ -44,39 +75,78 @@ def can_moderate(estimates: Estimates) -> bool:
 
 def default_method(estimates: Estimates) -> str:
     """The likelihood ratio, moderated unless each response has rows enough to pin its own theta down."""
+    if not has_likelihood_tests(estimates):
+        return "wald"
     return "moderated" if can_moderate(estimates) and np.median(estimates.nobs - 100 * estimates.df_model) < 0 else "lr"
+
+
+def quadratic_form(values: np.ndarray, cov: np.ndarray) -> np.ndarray:
+    """Each fit's `values @ inv(cov) @ values`. NaN where that covariance is singular, as with too few clusters."""
+    se = np.sqrt(cov.diagonal(0, 1, 2))
+    scores, correlation = values / se, cov / se[:, None] / se[..., None]
+    valid = np.isfinite(scores.sum(1) + correlation.sum((1, 2)))
+    sizes, vectors = np.linalg.eigh(np.where(valid[:, None, None], correlation, np.eye(values.shape[1])))
+    statistic = ((scores[:, None] @ vectors)[:, 0] ** 2 / sizes).sum(1)
+    return np.where(valid & (sizes[:, 0] > 1e-13 * sizes[:, -1]), statistic, np.nan)
 
 
 def wald(estimates: Estimates, chosen: np.ndarray) -> Tested:
     """`chosen` marks coefficients. A fit in which any of them diverges has no Wald test."""
     used = ~estimates.aliased[:, chosen]
-    scores = np.where(used, estimates.statistic[:, chosen], 0)
-    correlation = estimates.cov[:, chosen][..., chosen] / (
-        estimates.se[:, chosen, None] * estimates.se[:, None, chosen]
-    )
-    valid = np.isfinite(scores.sum(1))
-    correlation = np.where(used[:, None] & used[..., None] & valid[:, None, None], correlation, np.eye(used.shape[1]))
-    statistic = (scores * np.linalg.solve(correlation, scores[..., None])[..., 0]).sum(1)
+    cov = np.where(used[:, None] & used[..., None], estimates.cov[:, chosen][..., chosen], np.eye(used.shape[1]))
+    statistic = quadratic_form(np.where(used, estimates.coef[:, chosen], 0), cov)
     # An aliased column may stand in for the term, and then the term's coefficients do not measure its effect.
     confounded = estimates.confounding(chosen)
     return Tested(
-        np.where(valid & ~confounded, statistic, np.nan), used.sum(1), estimates.df_resid if estimates.uses_t else None
+        np.where(confounded, np.nan, statistic), used.sum(1), estimates.df_resid if estimates.uses_t else None
     )
 
 
-def _refit(estimates: Estimates, without: np.ndarray | None, held: np.ndarray | None = None) -> Estimates:
+def refit(
+    estimates: Estimates, without: np.ndarray | None, held: np.ndarray | None = None, *, model: Model | None = None
+) -> Estimates:
     """The same fits without some coefficients, or with the extras held at given values."""
-    size = estimates.raw.free.shape[1]
-    free = np.ones(size, bool)
+    free = np.ones(estimates.raw.free.shape[1], bool)
     if without is not None:
         free[estimates.positions[without]] = False
-    hints = {}
+    return refit_free(estimates, np.broadcast_to(free, estimates.raw.free.shape), held, model=model)
+
+
+def refit_free(
+    estimates: Estimates,
+    free: np.ndarray,
+    held: np.ndarray | None,
+    *,
+    model: Model | None = None,
+    batch: Batch | None = None,
+) -> Estimates:
+    """The same fits with only each one's `free` parameters, and perhaps another penalty or other offsets."""
+    model, batch = model or estimates.model, batch or estimates.batch
+    hints: dict[str, Any] = {"free": free}
     if held is not None:
-        free[size - held.shape[1] :], hints["extra"] = False, np.nan_to_num(held, nan=1)
-    outcome = estimates.batch.fit(
-        estimates.model, estimates.controls, free=np.broadcast_to(free, (estimates.count, size)), **hints
-    )
-    return Estimates(estimates.model, outcome, estimates.batch, estimates.controls)
+        is_coef = np.arange(free.shape[1]) < model.layout.uses.size
+        hints = {"free": free & is_coef, "extra": np.nan_to_num(held, nan=1)}
+    outcome = batch.fit(model, estimates.controls, **hints)
+    return Estimates(model, outcome, batch, estimates.controls, estimates.covariance)
+
+
+def _holds_extras(family: Likelihood) -> bool:
+    return bool(family.extras) and family.has_deviance and family.has_variance
+
+
+def held_extras(estimates: Estimates) -> np.ndarray | None:
+    """The extras of a variance function, such as theta, which R's tables and profiles hold at their estimates."""
+    return estimates.predictor.extra if _holds_extras(estimates.family) else None
+
+
+def misfit_measure(family: Likelihood) -> measures.Measure:
+    """What those tables and profiles compare: the deviance, or else minus twice the log-likelihood."""
+    return measures.deviance if _holds_extras(family) else measures.misfit
+
+
+def misfit(estimates: Estimates) -> np.ndarray:
+    """The total of that."""
+    return estimates.deviance if _holds_extras(estimates.family) else estimates.misfit
 
 
 def _ratio(full: Estimates, null: Estimates) -> Tested:
@@ -92,25 +162,31 @@ def _ratio(full: Estimates, null: Estimates) -> Tested:
 
 def likelihood_ratio(estimates: Estimates, chosen: np.ndarray) -> Tested:
     """The extras are estimated under both hypotheses. It holds under separation too."""
-    return _ratio(estimates, _refit(estimates, chosen))
+    return _ratio(estimates, refit(estimates, chosen))
 
 
 def moderated(estimates: Estimates, chosen: np.ndarray) -> Tested:
     """The likelihood ratio at a moderated dispersion, referred to F."""
     assert isinstance(estimates.batch, Replicas)
     extra, df = moderate(estimates, estimates.batch)
-    tested = _ratio(_refit(estimates, None, extra), _refit(estimates, chosen, extra))
+    tested = _ratio(refit(estimates, None, extra), refit(estimates, chosen, extra))
     return Tested(np.where(np.isnan(df), np.nan, tested.statistic), tested.df, df)
 
 
+def rao(larger: Estimates, null: Estimates) -> np.ndarray:
+    """The score's square in the inverse information of `larger`, at a `null` that converged and a dispersion of 1."""
+    valid = (null.raw.status == Status.CONVERGED) & (larger.raw.free >= null.raw.free).all(1)
+    free = np.where(np.arange(null.raw.free.shape[1]) < null.model.layout.uses.size, larger.raw.free, null.raw.free)
+    at_null = {"coef": np.nan_to_num(null.predictor.coef), "extra": null.predictor.extra, "free": free}
+    seen = larger.batch.fit(larger.model, larger.controls, evaluate_groups, **at_null).estimates
+    return np.where(valid, seen.decrement * null.kernel_dispersion**2, np.nan)
+
+
 def score(estimates: Estimates, chosen: np.ndarray) -> Tested:
-    """Rao's test, from the fit without the term, which must have converged."""
-    null = _refit(estimates, chosen)
-    valid = (null.raw.status == Status.CONVERGED) & (estimates.raw.free >= null.raw.free).all(1)
-    at_null = {"coef": np.nan_to_num(null.predictor.coef), "extra": null.predictor.extra}
-    seen = estimates.batch.fit(estimates.model, estimates.controls, evaluate_groups, **at_null).estimates
+    """Rao's test, from the fit without the term."""
+    null = refit(estimates, chosen)
     df = (estimates.df_model - null.df_model).clip(0)
-    return Tested(np.where(valid & (df > 0), seen.decrement * null.kernel_dispersion**2 / null.dispersion, np.nan), df)
+    return Tested(np.where(df > 0, rao(estimates, null) / null.dispersion, np.nan), df)
 
 
 METHODS = {"wald": wald, "score": score, "lr": likelihood_ratio, "moderated": moderated}

@@ -79,14 +79,14 @@ class FormulaEncoder(Encoder):
             for factor in factors
             if factor.eval_method is Factor.EvalMethod.PYTHON
         }
-        self.names = self._columns_behind(factors)
+        self.names = self.columns_behind(factors)
         for name in side.mentioned:
             frame.check_name(name)
         self.kinds: dict[str, str] = {}
         self.dtypes: dict[str, np.dtype] = {}
         self._probes: list[tuple[dict[str, Variable], np.ndarray]] = []
 
-    def _columns_behind(self, factors: Iterable[Factor]) -> list[str]:
+    def columns_behind(self, factors: Iterable[Factor]) -> list[str]:
         reads = {name: [name] for name in self.bare} | {code: bound.columns for code, bound in self.expressions.items()}
         return list(dict.fromkeys(name for factor in factors for name in reads.get(factor.expr, [])))
 
@@ -142,7 +142,7 @@ class FormulaEncoder(Encoder):
         columns, self.spec, categorical = self._materialise(named, rows)
 
         def describe(term: Any, names: list[str]) -> Term:
-            dtypes = [self.dtypes[name] for name in self._columns_behind(term.factors) if name in self.dtypes]
+            dtypes = [self.dtypes[name] for name in self.columns_behind(term.factors) if name in self.dtypes]
             is_factor = any(factor.expr in categorical for factor in term.factors)
             return Term(str(term), list(map(str, names)), dtypes, is_factor=is_factor)
 

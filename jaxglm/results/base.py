@@ -1,5 +1,6 @@
 """What one fit and a batch of fits have in common."""
 
+import functools
 import numbers
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, NamedTuple, Self, TypeVar
@@ -13,6 +14,7 @@ from jaxglm.families import Likelihood
 from jaxglm.inference import prediction
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.prediction import Predictions
+from jaxglm.inference.prediction_limits import describe, prediction_limits
 from jaxglm.inference.rereading import with_training_rows
 from jaxglm.inference.responses import Responses, locate
 from jaxglm.inputs.encoders import Term
@@ -24,6 +26,7 @@ from jaxglm.inputs.sample import Provenance
 Value = TypeVar("Value")
 Number = TypeVar("Number")
 Word = TypeVar("Word")
+INTERVAL = ("estimate", "se", "low", "high")
 
 
 class Study(NamedTuple):
@@ -101,6 +104,10 @@ class Results(Generic[Number, Word]):
     def _table(self, columns: Mapping[str, Any]) -> Any:
         return make_table(columns, self._study.recipe.library)
 
+    def _labelled(self, columns: dict[str, np.ndarray], repeats: int) -> Any:
+        """A table with this many rows for each fit."""
+        return self._table(columns)
+
     @property
     def names(self) -> list[str]:
         """The names of the coefficients."""
@@ -134,13 +141,6 @@ class Results(Generic[Number, Word]):
             check_given(given, ())
         return self if data is None else self.with_data(data, **given)
 
-    def conf_int(self, level: float = 0.95, method: str = "wald") -> np.ndarray:
-        """The lower and upper confidence limit of each coefficient, on the last axis."""
-        if method != "wald":
-            raise ValueError(f"method must be 'wald', not {method!r}")
-        _ = self.se  # which a matrix-free fit explains the lack of
-        return self._own(self._study.estimates.conf_int(level))
-
     def predict(self, data: Any = None, scale: str = "response", **given: Any) -> np.ndarray:
         """One prediction for each row of `data`, or of the training rows. NaN where an input is missing.
 
@@ -152,7 +152,7 @@ class Results(Generic[Number, Word]):
                 and `unseen="pooled"` to use the pooled model where the fit has no such segment.
         """
         has_classes = bool(self.family.classes)
-        _check_scale(scale, ("response", "link", *["class"] * has_classes))
+        check_scale(scale, ("response", "link", *["class"] * has_classes))
         values = self._evaluate(data, given, lambda estimates, points: prediction.predict(estimates, points, scale))
         return self._classes(np.where(np.isnan(values[:, 0]), np.nan, values.argmax(1))) if scale == "class" else values
 
@@ -160,15 +160,32 @@ class Results(Generic[Number, Word]):
         """The labels of classes, and None for NaN."""
         return np.array([*self.family.classes, None], object)[np.nan_to_num(codes, nan=-1).astype(int)]
 
-    def predict_interval(self, data: Any = None, scale: str = "response", level: float = 0.95, **given: Any) -> Any:
-        """A table of `estimate`, `se`, and the `low` and `high` confidence limits, for each row as in `predict`."""
-        _check_scale(scale, ("response", "link"))
-        if self.family.predictors or self.family.classes:
-            raise ValueError(f"predict_interval needs a family with one mean, not {self.family.name}")
-        values = self._evaluate(
-            data, given, lambda estimates, points: prediction.predict_interval(estimates, points, scale, level)
-        )
-        return self._table(dict(zip(("estimate", "se", "low", "high"), values.T, strict=True)))
+    def predict_interval(
+        self, data: Any = None, scale: str = "response", level: float = 0.95, *, kind: str = "confidence", **given: Any
+    ) -> Any:
+        """A table of `estimate`, its `se`, and the limits `low` and `high`, for each row as in `predict`.
+
+        With `kind="confidence"` the limits are for the mean. With "prediction" they are for a new response, and new
+        rows need any `weights` and `trials`, as in `simulate`.
+        """
+        if kind not in ("confidence", "prediction"):
+            raise ValueError(f"kind must be 'confidence' or 'prediction', not {kind!r}")
+        check_scale(scale, ("response", "link") if kind == "confidence" else ("response",))
+        if self.family.classes:
+            raise ValueError(
+                f"predict_interval needs a family with one mean, not {self.family.name}; "
+                "predict_grid gives an interval for each class"
+            )
+        if kind == "confidence":
+            values = self._evaluate(
+                data, given, functools.partial(prediction.predict_interval, scale=scale, level=level)
+            )
+        else:
+            with eager_settings():
+                values = prediction_limits(
+                    self._study.estimates, *self._with_spread(data, given, describe), level=level
+                )
+        return self._table(dict(zip(INTERVAL, values.T, strict=True)))
 
     def simulate(self, draws: int | None = None, *, seed: Any = None, data: Any = None, **given: Any) -> np.ndarray:
         """Responses drawn from the fitted model: one for each row as in `predict`, or a column for each of `draws`.
@@ -201,24 +218,25 @@ class Results(Generic[Number, Word]):
             return responses.cdf(response_values(frame.option("y", y), self.family))
 
     def _responses(self, data: Any, given: dict[str, Any]) -> Responses:
+        return Responses(self._study.estimates, *self._with_spread(data, given, locate))
+
+    def _with_spread(self, data: Any, given: dict[str, Any], predict: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's prediction, weight and trials."""
         estimates, recipe = self._study.estimates, self._study.recipe
         spread = {name: given.pop(name, None) for name in ("weights", "trials") if data is not None}
         if "unseen" in given:
-            raise TypeError("unseen is for predict; to simulate from the pooled model, use fits.pooled")
-        located = self._evaluate(data, given, locate)
+            raise TypeError("unseen is for predict; for the responses of the pooled model, use fits.pooled")
+        found = self._evaluate(data, given, predict)
         if data is None:
-            return Responses(
-                estimates,
-                located,
-                *map(self._training_values, (estimates.batch.sample.weights, estimates.batch.sample.trials)),
-            )
+            sample = estimates.batch.sample
+            return found, self._training_values(sample.weights), self._training_values(sample.trials)
         frame, values = recipe.read(data, given.get("zero"))[0], []
         for name, source in spread.items():
             source = recipe.source(name, frame, source)
             variable = frame.option(name, 1.0 if source is None else source)
             values.append(variable.numbers_or_nan())
             variable.require(~(values[-1] < 0), "zero or more")
-        return Responses(estimates, located, *values)
+        return found, values[0], values[1]
 
     @eager_settings()
     def _evaluate(self, data: Any, given: dict[str, Any], predict: Any) -> np.ndarray:
@@ -286,7 +304,8 @@ class Results(Generic[Number, Word]):
         return np.concatenate(values)[np.argsort(np.concatenate(positions))]
 
 
-def _check_scale(scale: str, allowed: tuple[str, ...]) -> None:
+def check_scale(scale: str, allowed: tuple[str, ...]) -> None:
+    """Refuse a scale that is not offered."""
     if scale not in allowed:
         raise ValueError(f"scale must be {' or '.join(map(repr, allowed))}, not {scale!r}")
 

@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 
 from jaxglm.alerts import listing
+from jaxglm.inference.term_tests import benjamini_hochberg
 from jaxglm.inputs.groups import Grouping
-from jaxglm.results.base import Results
 from jaxglm.results.fit import Fit
 from jaxglm.results.notes import coefficient_notes
 from jaxglm.results.outcomes import warn_of_failures
+from jaxglm.results.plots import Plots
 from jaxglm.results.summary import Summary, summarise_many
 from jaxglm.results.tables import glance_columns, test_columns, tidy_columns
 
 
-class Fits(Results[np.ndarray, np.ndarray]):
+class Fits(Plots[np.ndarray, np.ndarray]):
     """One fit for each label. `fits[label]` is a `Fit`, and iterating gives the labels, as with a dict."""
 
     @property
@@ -67,6 +68,9 @@ class Fits(Results[np.ndarray, np.ndarray]):
     def __repr__(self) -> str:
         return str(self.summary())
 
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
     def summary(self) -> Summary:
         """A count of the statuses and the first few fits, as text."""
         return summarise_many(self._study)
@@ -78,19 +82,23 @@ class Fits(Results[np.ndarray, np.ndarray]):
         }
         return self._labelled(columns, len(self._study.names))
 
-    def test(self, term: str | Sequence[str], method: str | None = None) -> Any:
+    def test(self, term: str | Sequence[str], method: str | None = None, *, data: Any = None, **given: Any) -> Any:
         """Test in every fit that a term, or a list of terms or coefficients, has no effect.
 
         Args:
             term: a term of the formula, such as `"batch"`, or one of `names`.
-            method: "wald", "score", "lr" (likelihood ratio), or "moderated". The default is "lr", or "moderated" for
-                negative binomial responses with too few rows to estimate each one's theta well.
+            method: "wald", "score", "lr" (likelihood ratio), or "moderated". The default is "lr"; or "moderated" for
+                negative binomial responses with too few rows to estimate each one's theta well; or "wald" for robust
+                errors and Firth fits.
+            data: with `given`, the training rows, as in `with_data`.
 
         Returns:
             A table of the labels, `estimate` (for a single coefficient), `statistic`, `df`, `p_value`, `p_adjusted`
             (Benjamini-Hochberg, over the fits that have a test) and `status`.
         """
-        return self._labelled(test_columns(self._study, term, method), 1)
+        columns = test_columns(self._own_study(data, given), term, method)
+        more = {"p_adjusted": benjamini_hochberg(columns["p_value"]), "status": self.status.copy()}
+        return self._labelled(columns | more, 1)
 
     def glance(self) -> Any:
         """`Fit.glance` of every fit, after the labels."""

@@ -25,7 +25,7 @@ from jaxglm.results import path_plots
 from jaxglm.results.base import Study, _check_scale, check_given, in_given_rows, make_table, warn_of_gaps
 from jaxglm.results.fit import Fit
 from jaxglm.results.outcomes import warn_of_failures
-from jaxglm.results.summary import _grid, _number
+from jaxglm.results.summary import Table, _number
 
 _SHOWN_LAMS = 12
 
@@ -202,7 +202,7 @@ class Path:
             for k in shown
         ]
         rest = ["... glance() gives every lam."] * (len(shown) < len(self))
-        return "\n".join([*self._heading(), "", *_grid([*columns, ""], rows), *rest])
+        return "\n".join([*self._heading(), "", *Table([*columns, ""], rows).lines(), *rest])
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)

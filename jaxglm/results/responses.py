@@ -1,17 +1,19 @@
 """The result of fitting one design to many responses."""
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
 
 from jaxglm.execution.threads import eager_settings, spans
+from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.prediction import Predictions
 from jaxglm.inference.replicas import Replicas
 from jaxglm.inputs.matrices import Stack, offset_cells, per_cell_options
 from jaxglm.inputs.recipe import Points
-from jaxglm.results.base import check_given, in_given_rows, warn_of_gaps
+from jaxglm.inputs.sample import Sample
+from jaxglm.results.base import Study, check_given, in_given_rows, warn_of_gaps
 from jaxglm.results.fit import Fit
 from jaxglm.results.fits import Fits
 
@@ -44,6 +46,26 @@ class ResponseFits(Fits):
 
     def _responses(self, data: Any, given: dict[str, Any]) -> Any:
         raise TypeError("simulate and cdf take one response at a time: call them on fits[label]")
+
+    def _pieces(self, study: Study) -> Iterator[Estimates]:
+        estimates, batch = study.estimates, study.estimates.batch
+        assert isinstance(batch, Replicas)
+        for fits in batch.chunks(np.arange(len(self))):
+            outcome = estimates.predictor.outcome.take(fits)
+            yield Estimates(estimates.model, outcome, batch.rows_of(fits), estimates.controls, estimates.covariance)
+
+    def _per_row(self, of_sample: Callable[[Estimates, Sample], np.ndarray]) -> np.ndarray:
+        sample = self._study.estimates.batch.sample
+        rows = np.arange(len(sample.y)) if sample.counted is None else np.flatnonzero(sample.counted)
+        values, first = np.full((len(rows if sample.counted is None else sample.counted), len(self)), np.nan), 0
+        for piece in self._pieces(self._study):
+            own = piece.batch.sample
+            assert own.source_rows is not None and own.points.groups is not None
+            index = own.source_rows if sample.source_rows is None else sample.source_rows.searchsorted(own.source_rows)
+            if len(index):
+                values[rows[index], first + own.points.groups] = of_sample(piece, own)
+            first += piece.count
+        return values
 
     @eager_settings()
     def _evaluate(self, data: Any, given: dict[str, Any], predict: Any) -> np.ndarray:

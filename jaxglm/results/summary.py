@@ -1,7 +1,9 @@
-"""Summaries as text, laid out as R lays them out."""
+"""Summaries laid out as R lays them out, as text and as HTML."""
 
+import html
 import textwrap
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,11 +18,56 @@ _SHOWN_GROUPS = 10
 _SHOWN_COEFFICIENTS = 1000
 
 
+class Table(NamedTuple):
+    """Columns with a heading are numbers, which align to the right."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def lines(self) -> Iterator[str]:
+        """As text."""
+        widths = [max(map(len, column)) for column in zip(self.header, *self.rows, strict=True)]
+        for row in (self.header, *self.rows):
+            cells = (
+                cell.rjust(width) if heading else cell.ljust(width)
+                for cell, width, heading in zip(row, widths, self.header, strict=True)
+            )
+            yield "  ".join(cells).rstrip()
+
+    def markup(self) -> str:
+        """As HTML."""
+
+        def row(cells: Sequence[str], tag: str) -> str:
+            aligned = zip(cells, ("right" if heading else "left" for heading in self.header), strict=True)
+            return "".join(f'<{tag} style="text-align: {side}">{_escaped(cell)}</{tag}>' for cell, side in aligned)
+
+        body = "".join(f"<tr>{row(cells, 'td')}</tr>" for cells in self.rows)
+        return f"<table><thead><tr>{row(self.header, 'th')}</tr></thead><tbody>{body}</tbody></table>"
+
+
+def _escaped(text: str) -> str:
+    """A notebook would typeset whatever lies between two dollar signs of one element."""
+    return html.escape(text).replace("$", "<span>$</span>")
+
+
 class Summary(str):
-    """Text that an interactive prompt shows without quotes."""
+    """Text that an interactive prompt shows without quotes, and a notebook with a table."""
+
+    parts: Sequence[str | Table] = ()
+
+    @classmethod
+    def of(cls, parts: Sequence[str | Table]) -> Self:
+        """From lines and tables."""
+        summary = cls("\n".join(part if isinstance(part, str) else "\n".join(part.lines()) for part in parts))
+        summary.parts = parts
+        return summary
 
     def __repr__(self) -> str:
         return str(self)
+
+    def _repr_html_(self) -> str:
+        blocks = (f"<div>{_escaped(part)}</div>" if isinstance(part, str) else part.markup() for part in self.parts)
+        return f"<div>{''.join(blocks)}</div>"
 
 
 def _number(value: float, digits: int = 5) -> str:
@@ -35,16 +82,6 @@ def _aligned(values: np.ndarray) -> list[str]:
     smallest, largest = (sizes.min(), sizes.max()) if len(sizes) else (1, 1)
     form = ".3e" if smallest < 1e-5 or largest >= 1e7 else f".{max(3 - int(np.floor(np.log10(smallest))), 2)}f"
     return ["NA" if np.isnan(value) else format(value, form) for value in values]
-
-
-def _grid(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    for row in (header, *rows):
-        cells = (
-            cell.rjust(width) if heading else cell.ljust(width)
-            for cell, width, heading in zip(row, widths, header, strict=True)
-        )
-        yield "  ".join(cells).rstrip()
 
 
 def _heading(study: Study) -> Iterator[str]:
@@ -71,7 +108,7 @@ def _dropped_rows(study: Study) -> Iterator[str]:
             yield f"({count:,} row{'s' * (count > 1)} with {reason} left out{' in all' * bool(study.recipe.grouping)})"
 
 
-def _coefficients(study: Study, group: int) -> Iterator[str]:
+def _coefficients(study: Study, group: int) -> Iterator[str | Table]:
     estimates = study.estimates
     coef, aliased = estimates.coef[group], estimates.aliased[group].sum()
     shown = slice(len(coef) if len(coef) <= _SHOWN_COEFFICIENTS else 20)
@@ -80,7 +117,7 @@ def _coefficients(study: Study, group: int) -> Iterator[str]:
     if len(coef) < len(study.names):
         yield f"(The first {len(coef)} of {len(study.names):,}; tidy() gives them all.)"
     if estimates.is_penalised:
-        yield from _grid(["", "Estimate"], list(zip(names, _aligned(coef), strict=True)))
+        yield Table(["", "Estimate"], list(zip(names, _aligned(coef), strict=True)))
         yield "(A penalised fit has no valid standard errors or p-values.)"
         return
     numbers, letter = _aligned(np.concatenate([coef, estimates.se[group, shown]])), "t" if estimates.uses_t else "z"
@@ -102,7 +139,7 @@ def _coefficients(study: Study, group: int) -> Iterator[str]:
             strict=False,
         )
     ]
-    yield from _grid(["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", ""], rows)
+    yield Table(["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", ""], rows)
     if any(row[-1] for row in rows):
         yield "Signif. codes: 0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1"
 
@@ -160,7 +197,7 @@ def _overdispersion(study: Study, group: int | None) -> Iterator[str]:
 
 def summarise_one(study: Study, group: int) -> Summary:
     """The summary of one fit."""
-    lines = [*_heading(study)]
+    lines: list[str | Table] = [*_heading(study)]
     if grouping := study.recipe.grouping:
         lines.append(f"Segment: {', '.join(grouping.names)} = {grouping.keys[[group]].tolist()[0]}")
     steps = study.estimates.steps[group]
@@ -175,7 +212,7 @@ def summarise_one(study: Study, group: int) -> Summary:
         *_overdispersion(study, group),
         *textwrap.wrap(ending, 100),
     ]
-    return Summary("\n".join(lines))
+    return Summary.of(lines)
 
 
 def summarise_many(study: Study) -> Summary:
@@ -190,14 +227,14 @@ def summarise_many(study: Study) -> Summary:
         estimates.status[shown],
         *(_aligned(estimates.coef[shown, j]) for j in range(len(names))),
     ]
-    lines = [
+    lines: list[str | Table] = [
         *_heading(study),
         f"{estimates.count:,} fits by {', '.join(grouping.names)}: {statuses}",
         *_dropped_rows(study),
         "",
     ]
-    lines += _grid(["", "nobs", "status", *names], list(zip(*columns, strict=True)))
+    lines.append(Table(["", "nobs", "status", *names], list(zip(*columns, strict=True))))
     if estimates.count > _SHOWN_GROUPS or len(names) < len(study.names):
         lines.append("... tidy() and glance() give the rest.")
     lines += _overdispersion(study, None)
-    return Summary("\n".join(lines))
+    return Summary.of(lines)

@@ -6,7 +6,13 @@ import numpy as np
 
 from jaxglm.alerts import nearest
 from jaxglm.execution.threads import eager_settings
-from jaxglm.inference.term_tests import METHODS, benjamini_hochberg, can_moderate, default_method
+from jaxglm.inference.term_tests import (
+    METHODS,
+    can_moderate,
+    check_likelihood,
+    check_unpenalised,
+    default_method,
+)
 from jaxglm.results.base import Study
 
 _GLANCED = (
@@ -45,16 +51,20 @@ def glance_columns(study: Study, groups: slice) -> dict[str, np.ndarray]:
     return {name: values[groups].copy() for name, values in columns.items()}
 
 
-def _coefficients_of(study: Study, term: str) -> np.ndarray:
-    """Which coefficients a name stands for."""
+def coefficients_of(study: Study, term: str | Sequence[str]) -> np.ndarray:
+    """Which coefficients some names of terms or coefficients stand for."""
+    if not len(term):
+        raise ValueError("term must name at least one term")
+    return np.any([_named(study, name) for name in ([term] if isinstance(term, str) else term)], 0)
+
+
+def _named(study: Study, term: str) -> np.ndarray:
     estimates = study.estimates
     prefixes = np.array(estimates.family.predictors or ("",))[estimates.positions // len(study.terms)]
     terms = [study.terms[column].name for column in estimates.positions % len(study.terms)]
     chosen = np.array(
         [term in (name, own, prefix + own) for name, own, prefix in zip(study.names, terms, prefixes, strict=True)]
     )
-    if chosen[: len(estimates.family.cut_names)].any():
-        raise ValueError("cut points cannot be tested against zero")
     if not chosen.any():
         raise ValueError(f"the model has no term {term!r}{nearest(term, [*terms, *study.names])}")
     return chosen
@@ -64,16 +74,15 @@ def _coefficients_of(study: Study, term: str) -> np.ndarray:
 def test_columns(study: Study, term: str | Sequence[str], method: str | None) -> dict[str, np.ndarray]:
     """One row for each group."""
     estimates = study.estimates
-    if estimates.is_penalised:
-        raise ValueError("a penalised or shrunk fit has no valid tests")
-    if not len(term):
-        raise ValueError("term must name at least one term")
-    chosen = np.any([_coefficients_of(study, name) for name in ([term] if isinstance(term, str) else term)], 0)
-    method = method or ("wald" if estimates.model.firth else default_method(estimates))
+    check_unpenalised(estimates, "test")
+    chosen, method = coefficients_of(study, term), method or default_method(estimates)
+    if chosen[: len(estimates.family.cut_names)].any():
+        raise ValueError("cut points cannot be tested against zero")
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
-    if estimates.model.firth and method != "wald":
-        raise ValueError(f"a Firth fit has only method='wald', not {method!r}")
+    if method != "wald":
+        estimates.require_whole(f"test with method={method!r}")
+        check_likelihood(estimates, f"method={method!r}", "method='wald'")
     if method == "moderated" and not can_moderate(estimates):
         raise ValueError("method='moderated' is for many negative binomial responses with theta estimated")
     columns_of = estimates.positions % len(study.terms)
@@ -81,8 +90,4 @@ def test_columns(study: Study, term: str | Sequence[str], method: str | None) ->
         raise ValueError(f"method={method!r} drops a term from every predictor; for only some, use method='wald'")
     tested = METHODS[method](estimates, chosen)
     columns = {"estimate": estimates.coef[:, chosen.argmax()].copy()} if chosen.sum() == 1 else {}
-    columns |= {"statistic": tested.statistic, "df": tested.df}
-    if tested.denominator_df is not None:
-        columns |= {"statistic": tested.statistic / tested.df, "df_denominator": np.array(tested.denominator_df)}
-    p_value = tested.p_value
-    return columns | {"p_value": p_value, "p_adjusted": benjamini_hochberg(p_value), "status": estimates.status.copy()}
+    return columns | tested.columns
