@@ -29,12 +29,22 @@ def with_training_rows(estimates: Estimates, recipe: Recipe, data: Any, given: d
         response = response_source(recipe.response.for_training_rows(), frame)
     dtype = np.asarray(estimates.controls.tol).dtype
     options: Any = _options(recipe, given) | {"dtype": dtype}
+    if estimates.model.penalty is not None:  # it raises the limit on the number of columns
+        options["penalty"] = estimates.model.penalty
     sample = read_sample(frame, reader, variables, response, estimates.family, options)[0]
-    if recipe.grouping is not None and reader.grouping is not None and reader.grouping.labels != recipe.grouping.labels:
-        raise ValueError(f"{_NOT_OWN}, but its segments are not the fit's")
+    if _labels(reader) != _labels(recipe):
+        raise ValueError(
+            f"{_NOT_OWN}, but its {'segments' if recipe.grouping else 'absorbed levels'} are not the fit's"
+        )
     batch = Batch(sample, estimates.count, dtype)
     _check_rows(estimates, batch)
     return estimates.with_rows(batch)
+
+
+def _labels(recipe: Recipe) -> list[Any]:
+    if recipe.absorbed is not None:
+        return [levels.tolist() for levels in recipe.absorbed.levels]
+    return [] if recipe.grouping is None else recipe.grouping.labels
 
 
 def _options(recipe: Recipe, given: dict[str, Any]) -> dict[str, Any]:
@@ -42,6 +52,8 @@ def _options(recipe: Recipe, given: dict[str, Any]) -> dict[str, Any]:
     remembered = dict(recipe.sources)
     if recipe.grouping is not None:
         remembered["by"] = recipe.grouping.names if recipe.grouping.by_name else None
+    if recipe.absorbed is not None:
+        remembered["absorb"] = recipe.absorbed.names if recipe.absorbed.by_name else None
     if recipe.has_zero_matrix:
         remembered["zero"] = None
     if refused := [name for name, value in given.items() if name not in remembered and value is not None]:

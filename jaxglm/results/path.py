@@ -22,7 +22,7 @@ from jaxglm.inputs.sample import Provenance
 from jaxglm.model import Model
 from jaxglm.objective import split
 from jaxglm.results import path_plots
-from jaxglm.results.base import Study, _check_scale, check_given, in_given_rows, make_table, warn_of_gaps
+from jaxglm.results.base import Study, check_given, check_scale, in_given_rows, make_table, warn_of_gaps
 from jaxglm.results.fit import Fit
 from jaxglm.results.outcomes import warn_of_failures
 from jaxglm.results.summary import Table, _number
@@ -129,7 +129,7 @@ class Path:
     def predict(self, data: Any, scale: str = "response", lam: Any = "all", **given: Any) -> np.ndarray:
         """As `Fit.predict`, at one of `lams`. At "all" of them, the second axis has an entry for each."""
         classes, sweep = self.family.classes, self._sweep
-        _check_scale(scale, ("response", "link", *["class"] * bool(classes)))
+        check_scale(scale, ("response", "link", *["class"] * bool(classes)))
         check_given(given, ("offset", "exposure", "zero"))
         every = isinstance(lam, str) and lam == "all"
         own = np.arange(len(self)) if every else np.array([self._position(lam)])
