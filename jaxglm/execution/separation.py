@@ -8,7 +8,6 @@ linear programme would, in microseconds for a small segment.
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
 
 from jaxglm.execution.threads import spans
 from jaxglm.families import Likelihood
@@ -197,6 +196,7 @@ def _null_space(matrix: np.ndarray, tie: float) -> np.ndarray:
 
 def _non_negative_fit(matrix: np.ndarray, target: np.ndarray, tie: float) -> np.ndarray:
     """Least squares with non-negative multipliers, by Lawson and Hanson's method, for columns of about unit length."""
+    from scipy.optimize import nnls
 
     def gains(multipliers: np.ndarray) -> np.ndarray:
         """How fast each multiplier reduces the residual, in units of what rounding could account for."""

@@ -79,6 +79,8 @@ class Materializer(PandasMaterializer):
             series = pd.Series(restored) if np.array_equal(restored, series) else series
         if options.get("levels") is not None and (unknown := set(series.unique().tolist()) - set(options["levels"])):
             raise ValueError(f"some values are not among the levels given: {listing(sorted(map(repr, unknown)))}")
+        if not args and not options:
+            return FactorValues(_labels(series), kind="categorical", spans_intercept=True)
         return C(_labels(series), *args, **options)
 
     def _evaluate_factor(self, factor: Factor, spec: ModelSpec, drop_rows: set[int]) -> Any:
@@ -138,10 +140,24 @@ class Materializer(PandasMaterializer):
         if factor.expr not in self.categorical:
             return super()._encode_evaled_factor(factor, spec, drop_rows, reduced_rank)
         labels = pd.Categorical(factor.values.__wrapped__)
+        if factor.metadata.encoder is None:
+            return self._treatment_coded(factor, labels, spec, reduced_rank)
+        check_size(len(labels.categories), 4 * len(labels.categories), 0, culprit="Use the default contrasts.")
         levels = pd.Series(pd.Categorical.from_codes(range(len(labels.categories)), dtype=labels.dtype))
         each_once = factor.replace(values=FactorValues(levels, metadata=factor.metadata))
         coding = super()._encode_evaled_factor(each_once, spec, drop_rows, reduced_rank)
         return dict.fromkeys(coding, self._coded(labels.codes, list(coding.values()))) if coding else {}
+
+    def _treatment_coded(self, factor: Any, labels: pd.Categorical, spec: ModelSpec, reduced: bool) -> dict[str, Any]:
+        """The default coding needs no matrix of levels by columns."""
+        own = labels.categories.tolist()
+        levels = spec.encoder_state.setdefault(factor.expr, (factor.metadata.kind, {"categories": own}))[1][
+            "categories"
+        ]
+        names = [f"{factor.expr}[{'T.' * reduced}{level}]" for level in levels[reduced:]]
+        columns = {level: column for column, level in enumerate(levels[reduced:])}
+        codes = np.array([columns.get(level, len(names)) for level in own], np.int32).take(labels.codes)
+        return dict.fromkeys(names, Coded([Slot(codes)], len(names)))
 
     def _coded(self, codes: np.ndarray, coding: list[Any]) -> Coded:
         """`coding` holds each column's value at each level. Contrasts other than treatment need several slots."""
