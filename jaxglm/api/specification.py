@@ -8,6 +8,8 @@ import numpy as np
 
 from jaxglm import families
 from jaxglm.alerts import outside_frame
+from jaxglm.execution.resident import is_resident
+from jaxglm.execution.tall import is_tall
 from jaxglm.families import Family, Likelihood
 from jaxglm.inference.batch import Batch
 from jaxglm.inputs.encoders import ArrayEncoder, Encoder, Term
@@ -19,6 +21,10 @@ from jaxglm.inputs.recipe import Recipe
 from jaxglm.inputs.sample import Provenance, ResponseSource, read_sample
 from jaxglm.inputs.variables import Variable
 from jaxglm.model import Layout, Model, column_precision
+
+_RESIDENT_OPTIONS = frozenset(
+    ["weights", "offset", "cov", "cluster", "start", "tol", "max_steps", "dtype", "keep_data"]
+)
 
 
 class Prepared(NamedTuple):
@@ -96,7 +102,13 @@ def from_arrays(
     recipe.has_zero_matrix = "zero" in options
     frame, variables = recipe.read(X, options.get("zero"))
     recipe.library = frame.library
-    return Specification(frame, recipe, variables, None if many else ResponseSource.of(frame.loose("y", y)), likelihood)
+    if many:
+        return Specification(frame, recipe, variables, None, likelihood)
+    # A plain response stays on an accelerator too. Anything that needs a closer look gets it on the host.
+    stays = is_resident(X) and is_resident(y) and y.shape == (frame.rows,) and is_tall(len(X), X.size // len(X))
+    stays = stays and likelihood.response in ("numeric", "binary") and _RESIDENT_OPTIONS.issuperset(options)
+    response = Variable("y", y) if stays and np.isfinite(y.sum()) else frame.loose("y", y)
+    return Specification(frame, recipe, variables, ResponseSource.of(response), likelihood)
 
 
 def from_formula(

@@ -12,6 +12,8 @@ Index = slice | np.ndarray
 
 def take_rows(array: np.ndarray, index: Index) -> np.ndarray:
     """`array[index]`. `take` is the faster, but first copies an array that is not contiguous."""
+    if not isinstance(array, np.ndarray):  # on an accelerator
+        return np.asarray(array[index])
     return array.take(index, 0) if isinstance(index, np.ndarray) and array.flags.c_contiguous else array[index]
 
 
@@ -46,6 +48,10 @@ class Thin:
         """As a SciPy matrix, shape (n, width)."""
         raise NotImplementedError
 
+    def times(self, coef: np.ndarray) -> np.ndarray:
+        """From coefficients of shape (k, width) to predictors of shape (k, n)."""
+        return (self.compressed() @ coef.T).T
+
     def fill(self, out: np.ndarray, index: Index) -> None:
         """Write the chosen rows, zeros and all, into `out`, shape (width, ...)."""
         chosen = self.take(index.ravel() if isinstance(index, np.ndarray) else index)
@@ -66,7 +72,7 @@ class Coded(Thin):
         """Plain columns, so that they can interact with a factor."""
         return cls([Slot(np.broadcast_to(np.int32(j), len(v)), v) for j, v in enumerate(columns)], len(columns))
 
-    def times(self, other: "Coded") -> "Coded":
+    def crossed(self, other: "Coded") -> "Coded":
         """Every product of a column of each. This block's columns vary the faster."""
         width, slots = self.width * other.width, []
         for slow, fast in itertools.product(other.slots, self.slots):
@@ -101,6 +107,10 @@ class Coded(Thin):
             values[:, number] = present if slot.values is None else present * slot.values
         pointers = np.arange(0, codes.size + 1, slots, np.int32 if codes.size < 2**31 else int)
         return scipy.sparse.csr_array((values.ravel(), codes.ravel(), pointers), (rows, self.width))
+
+    def times(self, coef: np.ndarray) -> np.ndarray:
+        table = np.pad(coef, [(0, 0), (0, 1)])
+        return sum(table.take(c, 1) if v is None else table.take(c, 1) * v for c, v in self.slots)  # type: ignore[return-value]
 
     def fill(self, out: np.ndarray, index: Index) -> None:
         columns = np.arange(self.width, dtype=np.int32).reshape(-1, *[1] * (out.ndim - 1))

@@ -72,9 +72,24 @@ class Columns:
 
     def gather(self, index: Index, dtype: DTypeLike = np.float64) -> np.ndarray:
         """The chosen rows, transposed: shape (width, m)."""
-        out = np.empty((self.width, len(range(self.rows)[index] if isinstance(index, slice) else index)), dtype)
+        out = np.empty((self.width, _count(self.rows, index)), dtype)
         self.fill(out, index)
         return out
+
+    def times(self, coef: np.ndarray, index: Index) -> np.ndarray:
+        """`coef @ gather(index)`, without gathering: from (k, width) to (k, m)."""
+        total, first = np.zeros((len(coef), _count(self.rows, index))), 0
+        for block in self.blocks:
+            own = coef[:, first : (first := first + _block_width(block))]
+            if isinstance(block, Columns):
+                total += block.times(own, index)
+            elif isinstance(block, Thin):
+                total += block.take(index).times(own)
+            elif np.ndim(block) == 2:
+                total += np.einsum("kp,mp->km", own, take_rows(block, index))  # type: ignore[arg-type]
+            else:
+                total += own * (block if isinstance(block, float) else take_rows(block, index))
+        return total
 
     def matrix(self, index: Index) -> Any:
         """`gather`, but a SciPy array if the columns are sparse."""
@@ -124,11 +139,18 @@ class _View(Columns):
     def fill(self, out: np.ndarray, index: Index) -> None:
         self.whole.fill(out, self.index[index])
 
+    def times(self, coef: np.ndarray, index: Index) -> np.ndarray:
+        return self.whole.times(coef, self.index[index])
+
     def matrix(self, index: Index) -> Any:
         return self.whole.matrix(self.index[index])
 
     def copied(self, index: np.ndarray | None, dtype: DTypeLike) -> Columns:
         return self.whole.copied(self.index if index is None else self.index[index], dtype)
+
+
+def _count(rows: int, index: Index) -> int:
+    return len(range(rows)[index] if isinstance(index, slice) else index)
 
 
 def _block_width(block: Block) -> int:
@@ -176,6 +198,14 @@ class TiledColumns(Columns):
             out[...] = covering[:, first % self.block :][:, : stop - first].reshape(out.shape)
         else:
             out[...] = np.moveaxis(self.stored[index // self.block, :, index % self.block], -1, 0)
+
+    def times(self, coef: np.ndarray, index: Index) -> np.ndarray:
+        first, stop, _ = index.indices(self.rows) if isinstance(index, slice) else (1, 0, 0)
+        if first % self.block or first >= stop:
+            return coef @ self.gather(index)
+        whole = stop // self.block
+        products = (coef @ self.stored[first // self.block : whole]).swapaxes(0, 1).reshape(len(coef), -1)
+        return np.concatenate([products, coef @ self.gather(slice(whole * self.block, stop))], 1)
 
     def copied(self, index: np.ndarray | None, dtype: DTypeLike) -> Columns:
         return Columns([self], self.rows).copied(index, dtype)

@@ -11,6 +11,7 @@ from jaxglm.designs import Dense
 from jaxglm.execution.blocks import take_rows
 from jaxglm.execution.columns import Columns, aligned_empty
 from jaxglm.execution.progress import Advance, unwatched
+from jaxglm.execution.resident import Resident
 from jaxglm.execution.separation import Separation
 from jaxglm.model import Hints, Model
 from jaxglm.pytrees import Leaf
@@ -98,9 +99,12 @@ class Problem:
         real = index < self.bounds[groups + 1, None]
         index = np.where(real, index, self.bounds[groups, None])
         index = index if self.order is None else self.order.take(index)
-        columns = aligned_empty((len(groups), width, length), self.dtype)
-        table.columns.fill(columns.swapaxes(0, 1)[: table.columns.width], index)
-        columns[:, table.columns.width :] = 0
+        if isinstance(table.columns, Resident) and width == table.columns.width:
+            columns: Any = table.columns.on_device(index, self.dtype).swapaxes(0, 1)
+        else:
+            columns = aligned_empty((len(groups), width, length), self.dtype)
+            table.columns.fill(columns.swapaxes(0, 1)[: table.columns.width], index)
+            columns[:, table.columns.width :] = 0
         weights = real * (gather(table.weights, index) / self.hints.total_weight[groups, None])
         precision, metric = None if table.precision is None else gather(table.precision, index), None
         if careful:
@@ -116,7 +120,7 @@ def constant(value: float, *shape: int) -> np.ndarray:
 
 def is_constant(array: np.ndarray) -> bool:
     """Whether an array has rows, and came from `constant`."""
-    return len(array) > 0 and array.strides[0] == 0
+    return isinstance(array, np.ndarray) and len(array) > 0 and array.strides[0] == 0
 
 
 def gather(array: np.ndarray, index: np.ndarray) -> np.ndarray:

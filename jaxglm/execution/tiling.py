@@ -9,7 +9,9 @@ from jax import Array
 from jaxglm.designs import Dense, Design
 from jaxglm.execution.blocks import Index
 from jaxglm.execution.columns import Columns, TiledColumns, aligned_empty
+from jaxglm.execution.lanes import round_up
 from jaxglm.execution.problem import Table, constant, gather, is_constant, shares
+from jaxglm.execution.resident import Resident, padded
 from jaxglm.execution.sparse_tiles import plan_tiles, sparse_design
 from jaxglm.execution.threads import for_each, in_parallel, on_cpu, spans, worker_count
 from jaxglm.execution.tiles import Tile, Tiles
@@ -19,6 +21,7 @@ from jaxglm.rows import Rows
 _RUN = 16
 """Samples take this many neighbouring rows at a time, which is much faster than one."""
 _START_ROWS = 4096
+_DEVICE_CELLS = 1 << 28
 
 
 class Tiler:
@@ -64,10 +67,32 @@ class Tiler:
     def tiles(self, totals: int) -> list[Tile]:
         """The whole table, for passes that return about so many totals."""
         columns = self.table.columns
+        if not columns.is_sparse and not on_cpu():
+            return self._on_device(Resident.of(columns, self.dtype))
         if not columns.is_sparse:
             tiled = columns if isinstance(columns, TiledColumns) else TiledColumns(columns, None, self.dtype)
             return self.dense(tiled.tiles, tiled.spans)
         return self.sparse(totals)
+
+    def _on_device(self, columns: Resident) -> list[Tile]:
+        """A few long tiles, cut and padded by the device itself."""
+        table, count = self.table, -(-columns.rows * columns.width // _DEVICE_CELLS)
+        pieces = spans(columns.rows, -(-columns.rows // count))
+        length = round_up(max(pieces[0].stop, 4096), 16)
+        given = [table.y, table.weights, table.offset, table.precision, self.metric]
+        given = jax.device_put(
+            [values[:1] if values is not None and is_constant(values) else values for values in given]
+        )
+        totals = [None, float(self.totals[0]), None, None, float(self.totals[1])]
+
+        def tile(piece: slice) -> Tile:
+            rest = [
+                None if values is None else padded(values, (piece.start, piece.stop), total, length, self.dtype)
+                for values, total in zip(given, totals, strict=True)
+            ]
+            return Rows(Dense(columns.on_device(piece, self.dtype, length)[None]), *rest), 1
+
+        return list(map(tile, pieces))
 
     def sparse(self, totals: int) -> list[Tile]:
         """The same, with a `Sparse` design however few zeros there are."""
@@ -91,13 +116,20 @@ def without_columns(table: Table, index: np.ndarray) -> Table:
     return table._replace(columns=Columns([], table.columns.rows)).take(index)
 
 
+def _runs(rows: int, count: int) -> np.ndarray:
+    """The number of a run of rows from a random place in each of many equal stretches, so that no order misleads."""
+    return ((np.arange(count) + np.random.default_rng(count).random(count)) / count * (rows // _RUN)).astype(int)
+
+
+def _device_sample(table: Table, columns: Resident, size: int, dtype: np.dtype, careful: bool) -> list[Tile]:
+    index = (_runs(columns.rows, round_up(size / _RUN, 16))[:, None] * _RUN + np.arange(_RUN)).ravel()
+    return Tiler(without_columns(table, index)._replace(columns=columns.view(index)), dtype, careful).tiles(0)
+
+
 def _sample(table: Table, columns: TiledColumns, size: int, careful: bool) -> list[Tile]:
-    """A run of rows from a random place in each of many equal stretches, so that no ordering misleads it."""
     per_block = columns.block // _RUN
     blocks = -(-size // columns.block)
-    stretches = blocks * per_block
-    places = (np.arange(stretches) + np.random.default_rng(size).random(stretches)) / stretches
-    runs = (places * (columns.rows // _RUN)).astype(int).reshape(blocks, per_block)
+    runs = _runs(columns.rows, blocks * per_block).reshape(blocks, per_block)
     count = -(-blocks // (columns.tile_blocks * worker_count())) * worker_count()
     pieces = spans(blocks, -(-blocks // count))
     stored = aligned_empty((len(pieces), *columns.tiles.shape[1:]), columns.tiles.dtype)
@@ -119,7 +151,7 @@ def start_rows(table: Table, dtype: np.dtype) -> Rows:
     """Rows for choosing a start, among them the extremes, so that it is valid for every row."""
     index = np.random.default_rng(0).integers(len(table.y), size=_START_ROWS)
     varying = [values for values in (table.y, *table.offset.T) if not is_constant(values)]
-    extremes = [pick(values) for values in varying for pick in (np.argmin, np.argmax)]
+    extremes = [position for values in varying for position in (values.argmin(), values.argmax())]
     index[: len(extremes)] = extremes
     rows = without_columns(table, index)
     no_columns: Any = np.empty((0, _START_ROWS))
@@ -136,8 +168,11 @@ def sample_sizes(rows: int, parameters: int) -> list[int]:
 def tiled(table: Table, dtype: np.dtype, careful: bool, parameters: int, sampled: bool) -> Tiles:
     """A table as the source of a Newton fit. `sampled` adds samples for a warm start."""
     columns, start, samples = table.columns, start_rows(table, dtype), []
-    if not columns.is_sparse:  # samples of a sparse design miss its rare columns
+    sizes = sample_sizes(columns.rows, parameters) if sampled else []
+    if not columns.is_sparse and not on_cpu():
+        columns = Resident.of(columns, dtype)
+        samples = [Tiles(_device_sample(table, columns, size, dtype, careful), start) for size in sizes]
+    elif not columns.is_sparse:  # samples of a sparse design miss its rare columns
         columns = columns if isinstance(columns, TiledColumns) else TiledColumns(columns, None, dtype)
-        sizes = sample_sizes(columns.rows, parameters) if sampled else []
         samples = [Tiles(_sample(table, columns, size, careful), start) for size in sizes]
     return Tiles(Tiler(table._replace(columns=columns), dtype, careful).tiles(parameters**2), start, samples)

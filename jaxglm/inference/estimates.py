@@ -1,6 +1,7 @@
 """Every statistic of a batch of fits, with a leading axis of groups. Each is computed when first read."""
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
@@ -85,6 +86,8 @@ class Estimates:
             raise ValueError(
                 "this needs the training rows, which the fit does not hold (as with keep_data=False); pass data="
             )
+        if isinstance((sample := self._batch.sample).y, jax.Array):  # statistics are gathered on the host
+            self._batch = dataclasses.replace(self._batch, sample=sample._replace(y=np.asarray(sample.y)))
         return self._batch
 
     @property
@@ -124,7 +127,7 @@ class Estimates:
     def alone(self, group: int) -> "Estimates":
         """One of the fits, as a batch of one."""
         groups = np.array([group])
-        outcome, batch = self.predictor.outcome.take(groups), self._batch and self._batch.alone(group)
+        outcome, batch = self.predictor.outcome.take(groups), self._batch and self.batch.alone(group)
         alone = Estimates(self.model, outcome, batch, self.controls, self.covariance)
         known = {name: vars(self)[name] for name in _FROM_ROWS if vars(self).get(name) is not None}
         vars(alone).update({name: values[groups] for name, values in known.items()})

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from jaxglm.alerts import nearest
 from jaxglm.inference.estimates import Estimates

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array, lax
-from scipy import interpolate, optimize, special
+from scipy import special
 
 from jaxglm.designs import Dense
 from jaxglm.execution.threads import in_parallel, spans
@@ -108,7 +109,7 @@ def _fit_prior(likelihood: np.ndarray, trend: np.ndarray) -> np.ndarray:
         return pull @ (parameters - centre) / 2 - np.log(marginal).sum(), pull - gradient
 
     bounds = [(np.log(0.15), np.log(3)), (_FINE[0], _FINE[-1]), *[(-6, 6)] * (trend.shape[1] - 1)]
-    return optimize.minimize(loss, centre, jac=True, method="L-BFGS-B", bounds=bounds).x
+    return scipy.optimize.minimize(loss, centre, jac=True, method="L-BFGS-B", bounds=bounds).x
 
 
 def moderate(estimates: Estimates, batch: Replicas) -> Moderated:
@@ -118,7 +119,7 @@ def moderate(estimates: Estimates, batch: Replicas) -> Moderated:
     alpha, df = np.full(batch.count, np.nan), np.full(batch.count, np.nan)
     if not len(usable):
         return Moderated(alpha[:, None], df)
-    refine = interpolate.CubicSpline(_COARSE, np.eye(len(_COARSE)))(_FINE).T
+    refine = scipy.interpolate.CubicSpline(_COARSE, np.eye(len(_COARSE)))(_FINE).T
     position = np.log(means[usable])
     low, high = np.quantile(position, [0.01, 0.99])
     trend = np.polynomial.legendre.legvander((2 * (position - low) / max(high - low, 1) - 1).clip(-1, 1), 3)

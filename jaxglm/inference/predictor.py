@@ -1,7 +1,7 @@
 """Linear predictors from fitted coefficients, for any rows."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,13 +25,17 @@ class Piece(NamedTuple):
     rows: slice
     groups: np.ndarray
     """Each row's group, or one entry that holds for all."""
-    columns: Any
-    """Shape (p, m): a NumPy array, or a SciPy one if the design is sparse."""
+    read_columns: Callable[[], Any]
     eta: np.ndarray
     """Shape (width, m). For a separated fit, predictors whose mean is the limit."""
     extra: np.ndarray
     undetermined: np.ndarray
     """Which rows lie outside what the training rows could estimate."""
+
+    @property
+    def columns(self) -> Any:
+        """Shape (p, m): a NumPy array, or a SciPy one if the design is sparse. Gathered when first read."""
+        return self.read_columns()
 
 
 def apply_by_group(matrices: np.ndarray, groups: np.ndarray, columns: Any) -> np.ndarray:
@@ -90,14 +94,19 @@ class Predictor:
         aliased = np.flatnonzero(self.outcome.estimates.null.any((0, 1))).tolist() if check else []
         coef = self.link_coef if on_link_scale else self.coef
         for rows in spans(points.columns.rows, size):
-            columns = points.columns.matrix(rows)
+            columns = functools.cache(functools.partial(points.columns.matrix, rows))
             groups = np.zeros(1, int) if points.groups is None else points.groups[rows]
-            eta = apply_by_group(coef, groups, columns) + points.offset[rows].T
+            eta = (
+                points.columns.times(coef[groups[0]], rows)
+                if len(groups) == 1
+                else apply_by_group(coef, groups, columns())
+            )
+            eta = eta + points.offset[rows].T
             undetermined = np.zeros(eta.shape[1], bool)
             if aliased:
-                undetermined = self._off_the_span(columns, groups, aliased)
+                undetermined = self._off_the_span(columns(), groups, aliased)
             for separation, members in self._separated(groups):
-                move, noise = separation.moves(own := columns[:, members])
+                move, noise = separation.moves(own := columns()[:, members])
                 if check:
                     settled = (abs(move) > noise).any(0)
                     undetermined[members] |= separation.undetermined(own) & ~settled

@@ -7,6 +7,7 @@ import scipy.sparse
 
 from jaxglm.execution.blocks import Compressed
 from jaxglm.execution.columns import Columns
+from jaxglm.execution.resident import Resident, is_resident
 from jaxglm.execution.threads import in_parallel, spans
 from jaxglm.inputs.frames import Frame, is_frame
 from jaxglm.inputs.variables import Variable, as_array
@@ -62,6 +63,9 @@ class ArrayEncoder(Encoder):
             sparse = _read_sparse(self.title, data)
             self._match(data.shape[1], None)
             return Frame({}, data.shape[0]), [sparse]
+        if is_resident(data) and data.ndim == 2:
+            self._match(data.shape[1], None)
+            return Frame({}, len(data)), [Variable(self.title, data, _missing_resident_rows(self.title, data))]
         if is_frame(data):
             frame = Frame(data)
             names = self.names if self.named else frame.names
@@ -102,6 +106,8 @@ class ArrayEncoder(Encoder):
         every = blocks[0].shape[0] if blocks else rows
         blocks = [Compressed(block) if scipy.sparse.issparse(block) else block for block in blocks]
         whole = Columns([*[1.0] * self.intercept, *blocks], every)
+        if blocks and is_resident(blocks[0]):
+            whole = Resident(blocks[0], self.intercept)
         return whole if index is None else whole.view(index)
 
 
@@ -123,6 +129,23 @@ def _read_sparse(title: str, data: Any) -> Variable:
     return Variable(title, matrix, missing)
 
 
+def _missing_resident_rows(title: str, matrix: Any) -> np.ndarray | None:
+    if np.isfinite(matrix.sum()):
+        return None
+    rows = np.flatnonzero(~np.isfinite(matrix.sum(1)))
+    missing = np.zeros(len(matrix), bool)
+    missing[rows] = _check_rows(title, np.asarray(matrix[rows]), rows)
+    return missing
+
+
+def _check_rows(title: str, values: np.ndarray, rows: Any) -> np.ndarray:
+    """Refuse infinite values, and say which of these rows are missing."""
+    if len(infinite := np.argwhere(np.isinf(values))):
+        row, column = infinite[0]
+        raise ValueError(f"{title} must be finite, but is infinite in row {rows[row]}, column {column}")
+    return np.isnan(values).any(1)
+
+
 def _missing_rows(title: str, matrix: np.ndarray) -> np.ndarray | None:
     if matrix.dtype.kind != "f" or not matrix.size:
         return None
@@ -131,8 +154,5 @@ def _missing_rows(title: str, matrix: np.ndarray) -> np.ndarray | None:
     # A sum is the cheapest test, and nearly always passes.
     for piece, total in zip(pieces, in_parallel(lambda span: np.einsum("ij->", matrix[span]), pieces), strict=True):
         if not np.isfinite(total):
-            if len(infinite := np.argwhere(np.isinf(matrix[piece]))):
-                row, column = infinite[0]
-                raise ValueError(f"{title} must be finite, but is infinite in row {piece.start + row}, column {column}")
-            missing[piece] = np.isnan(matrix[piece]).any(1)
+            missing[piece] = _check_rows(title, matrix[piece], range(piece.start, piece.stop))
     return missing if missing.any() else None

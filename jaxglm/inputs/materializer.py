@@ -190,7 +190,7 @@ class Materializer(PandasMaterializer):
             p[0] if isinstance(p[0], Coded) else Coded.of_numbers([np.asarray(v, float) for v in p]) for p in parts
         )
         names = (":".join(reversed(product)) for product in itertools.product(*reversed(factors)))
-        return dict.fromkeys(names, functools.reduce(Coded.times, blocks))
+        return dict.fromkeys(names, functools.reduce(Coded.crossed, blocks))
 
     def _combine_columns(self, cols: Sequence[tuple[str, Any]], spec: ModelSpec, drop_rows: Sequence[int]) -> Any:
         blocks: list[Any] = []

@@ -9,6 +9,7 @@ from jaxglm.alerts import listing
 from jaxglm.execution.columns import Columns, TiledColumns
 from jaxglm.execution.problem import constant, gather, is_constant
 from jaxglm.execution.tall import is_tall
+from jaxglm.execution.threads import on_cpu
 from jaxglm.families import Likelihood
 from jaxglm.inputs.absorbed import Absorbed
 from jaxglm.inputs.encoders import INTERCEPT, Encoder
@@ -179,7 +180,7 @@ def read_sample(
     else:
         check_size(rows, stored, size, len(keys) if labels else 1)
 
-    tiled = groups is None and is_tall(count, width) and not sparse
+    tiled = groups is None and is_tall(count, width) and not sparse and on_cpu()
     dtype = read_dtype(options)
     points = _copy(
         complete, kept, TiledColumns(complete.columns, kept, dtype) if tiled else complete.columns.copied(kept, dtype)

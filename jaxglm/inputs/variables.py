@@ -28,7 +28,7 @@ class Variable(NamedTuple):
         """What must stay the same between fitting and predicting."""
         if isinstance(self.values, pd.Categorical):
             return "labels"
-        return "numbers" if isinstance(self.values, np.ndarray) else "times"
+        return "numbers" if isinstance(self.values, np.ndarray | jax.Array) else "times"
 
     def take(self, index: np.ndarray | None) -> "Variable":
         """Some rows (None for all), none of them missing, without the levels that they do not use."""
@@ -43,7 +43,7 @@ class Variable(NamedTuple):
             culprits = distinct[pd.to_numeric(distinct.astype(str), errors="coerce").isna()]
             examples = [repr(value) for value in (culprits if len(culprits) else distinct)]
             raise ValueError(f"{self.title} must be numeric, but holds {self.kind}: {listing(examples, 4)}")
-        return np.array(self.values, np.float64)
+        return self.values.astype(np.float64) if self.kind == "numbers" else np.empty(0)
 
     def numbers_or_nan(self) -> np.ndarray:
         """The same, with NaN where a value is missing."""
