@@ -109,7 +109,6 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=200_000 if device.platform == "cpu" else 10_000_000)
     parser.add_argument("--dtypes", nargs="+", default=["float64", "float32"])
     arguments = parser.parse_args()
-    jax.config.update("jax_enable_x64", True)
     warnings.simplefilter("ignore", jg.ConvergenceWarning)
     print(f"{device.device_kind}, jax {jax.__version__}")
     for dtype in arguments.dtypes if "reference" in arguments.parts else ():
@@ -117,6 +116,7 @@ def main() -> None:
     print("| Workload | dtype | Call | First call (s) | Warm (s) | Difference |\n|---|---|---|---|---|---|")
     for workload in (tall, groups):
         for dtype in arguments.dtypes if workload.__name__ in arguments.parts else ():
+            jax.config.update("jax_enable_x64", dtype == "float64")
             for row in timed(workload(arguments.rows, dtype)):
                 print(f"| {workload.__name__} | {dtype} | {row} |", flush=True)
 

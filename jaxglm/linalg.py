@@ -79,7 +79,8 @@ def _eliminate_by_rows(matrix: Array, floors: Array) -> Array:
         cleared = jnp.where(index == j, 0, packed) - (row * scale)[:, None] * jnp.where(index == j, 1, row)
         return jnp.where((index > j)[:, None], cleared, packed)
 
-    return lax.fori_loop(0, len(matrix), clear_column, matrix)
+    # On an accelerator each step is a launch and a trip through memory, unless the compiler can fuse several.
+    return lax.fori_loop(0, len(matrix), clear_column, matrix, unroll=1 if jax.default_backend() == "cpu" else 12)
 
 
 def _eliminate_by_panels(matrix: Array, floors: Array) -> Array:

@@ -31,7 +31,7 @@ def _positions(index: Any, length: int) -> Array:
 @functools.partial(program, static=(2, 3, 4))
 def _rows(matrix: Array, index: Any, length: int, intercept: bool, dtype: np.dtype) -> Array:
     rows = jnp.moveaxis(matrix.at[_positions(index, length)].get(mode="promise_in_bounds"), -1, 0).astype(dtype)
-    return jnp.concatenate([jnp.ones_like(rows[:1]), rows]) if intercept else rows
+    return jnp.concatenate([jnp.ones((1, *rows.shape[1:]), dtype), rows]) if intercept else rows
 
 
 @functools.partial(program, static=(3, 4))
