@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
+import jax
 import numpy as np
 
 from jaxglm import families
@@ -112,9 +113,10 @@ def compare(fits: list[Estimates], test: str) -> Columns:
 
 
 def _check_comparable(smaller: Estimates, larger: Estimates) -> None:
-    first, second = (_described(estimates) for estimates in (smaller, larger))
-    if first != second:
-        raise ValueError(f"nested fits have one family, but these have {first} and {second}; compare their aic")
+    (own, form), (other, other_form) = (jax.tree.flatten(estimates.family) for estimates in (smaller, larger))
+    if form != other_form or not all(map(np.allclose, own, other)):
+        both = " and ".join(map(_described, (smaller, larger)))
+        raise ValueError(f"nested fits have one family, but these have two, {both}; compare their aic")
     rows, others = smaller.batch.sample, larger.batch.sample
     if len(rows.y) != len(others.y):
         raise ValueError(

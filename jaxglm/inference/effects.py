@@ -3,7 +3,7 @@
 Autodiff gives every slope of the mean. Formulas are NumPy code, so the slopes of their columns come from differences.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +12,6 @@ from jax import Array
 
 from jaxglm.alerts import PredictionWarning, listing, warn
 from jaxglm.execution.columns import as_dense
-from jaxglm.execution.problem import gather
 from jaxglm.families import Likelihood
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.prediction import at_piece, mean_and_slopes, vector_mean, with_slopes
@@ -64,6 +63,19 @@ class _Averager:
             self._sums(piece, weights[piece.rows], *at_piece(mean_and_slopes, self.estimates, piece))
             for piece in self.estimates.predictor.pieces(points, check=True)
         )
+
+    def means_at(self, piece: Piece, weights: np.ndarray, own: np.ndarray, codings: np.ndarray) -> Iterator[np.ndarray]:
+        """The same, with the `own` columns set in every row to each of `codings` in turn. No design is built."""
+        estimates, coef = self.estimates, self.estimates.predictor.coef[..., own]
+        rest = piece.eta - apply_by_group(coef, piece.groups, piece.columns[own])
+        for coding in codings:
+            moved = piece._replace(eta=rest + (coef @ coding)[piece.groups].T)
+            means, slopes = at_piece(mean_and_slopes, estimates, moved)
+            sums = self._sums(moved, weights, means, slopes)
+            for k, part in np.ndindex(len(slopes), self.family.width):
+                total = group_sums(slopes[k, part][None], weights, piece.groups, estimates.count)
+                sums[:, k, 1 + part * self.width + own] = total * coding
+            yield sums
 
     def rates(self, piece: Piece, weights: np.ndarray, move: np.ndarray) -> np.ndarray:
         """Of the mean's rate of change, as the predictors move at given rates."""
@@ -119,53 +131,65 @@ class _Differences:
         return bool(((self.bend * self.scale > 20 * self.size) | ((self.slope == 0) & (self.size > 0))).any())
 
 
+class _Levels:
+    """The mean with a factor at each of its levels."""
+
+    def __init__(self, averager: _Averager, scenarios: Scenarios, own: Input) -> None:
+        self.averager, self.scenarios, self.own = averager, scenarios, own
+        self.levels, self.codings = own.levels or [], None
+        estimates = averager.estimates
+        if own.stands_alone and not (estimates.separations or estimates.relations.any()):
+            count, first = len(self.levels), slice(0, 1)
+            values = scenarios.in_rows(first, scenarios.sample.points.columns.matrix(first))
+            values = {name: one[np.zeros(count, int)] for name, one in values.items()}
+            values[own.name] = scenarios.repeated(own.name, self.levels, np.arange(count))
+            self.codings = scenarios.encode(values, count).gather(slice(None))[own.columns].T
+
+    def __call__(self, piece: Piece, weights: np.ndarray, values: dict[str, Any]) -> Iterator[np.ndarray]:
+        if self.codings is not None:
+            yield from self.averager.means_at(piece, weights, self.own.columns, self.codings)
+            return
+        scenarios, name, points = self.scenarios, self.own.name, self.scenarios.sample.points
+        offset, groups = points.offset[piece.rows], None if points.groups is None else piece.groups
+        for level in self.levels:
+            changed = values | {name: scenarios.repeated(name, [level], np.zeros(len(weights), int))}
+            yield self.averager.means(Points(scenarios.encode(changed, len(weights)), offset, groups), weights)
+
+
 def marginal_effects(estimates: Estimates, recipe: Recipe, names: Sequence[str] | None) -> Effects:
     """For a number, the mean slope. For a factor, the mean change from its reference level to each other one."""
     sample, averager = estimates.batch.sample, _Averager(estimates)
     scenarios = Scenarios(recipe, sample)
-    inputs = [scenarios.find(name) for name in dict.fromkeys(scenarios.inputs if names is None else names)]
+    inputs = {name: scenarios.find(name) for name in (scenarios.inputs if names is None else names)}
     if not inputs:
         raise ValueError("variables must name at least one variable")
-    factors = [own for own in inputs if own.levels is not None]
-    numbers = [own for own in inputs if own.levels is None]
-    times = {name for name, variable in scenarios.kept.items() if variable.kind == "times"}
-    curved = {own.name: _Differences(scenarios, own) for own in numbers if not own.is_plain and own.name not in times}
+    factors = {name: _Levels(averager, scenarios, own) for name, own in inputs.items() if own.levels is not None}
+    others = [name for name, own in inputs.items() if name not in factors and not own.is_plain]
+    curved = {name: _Differences(scenarios, inputs[name]) for name in others if scenarios.is_numeric(name)}
+
+    sums: dict[str, Any] = dict.fromkeys([*factors, *curved], 0)
     per_predictor: Any = 0
-    sums: dict[Any, Any] = {}
-
-    def add(key: Any, more: np.ndarray) -> None:
-        sums[key] = sums.get(key, 0) + more
-
     for piece in estimates.predictor.pieces(sample.points):
         weights = averaging_weights(sample, piece.rows)
-        rows = np.arange(piece.rows.start, piece.rows.stop)
         per_predictor += np.stack([averager.rates(piece, weights, move[:, None]) for move in np.eye(len(piece.eta))])
-        values = scenarios.in_rows(piece.rows, piece.columns) if curved or factors else {}
-        design = scenarios.encode(values, len(rows)).matrix(slice(None)) if curved else None
+        values = scenarios.in_rows(piece.rows, piece.columns) if sums else {}
+        design = scenarios.encode(values, len(weights)).matrix(slice(None)) if curved else None
         for name, differences in curved.items():
-            add(name, averager.along_columns(piece, weights, differences.own.columns, differences(values, design)))
-        offset, groups = gather(sample.points.offset, rows), None if sample.points.groups is None else piece.groups
-        for own in factors:
-            for level in own.levels or ():
-                changed = values | {own.name: scenarios.repeated(own.name, [level], 0 * rows)}
-                add(
-                    (own.name, level),
-                    averager.means(Points(scenarios.encode(changed, len(rows)), offset, groups), weights),
-                )
+            sums[name] += averager.along_columns(piece, weights, inputs[name].columns, differences(values, design))
+        for name, at_levels in factors.items():
+            sums[name] += np.stack(list(at_levels(piece, weights, values)))
 
-    stepped = [own.name for own in numbers if own.name in times or (own.name in curved and curved[own.name].has_steps)]
-    if stepped:
-        advice = "so it has no slope; predict_grid compares chosen values"
-        warn(f"the model changes in steps with {listing(stepped)}, {advice}", PredictionWarning)
+    if stepped := [name for name in others if name not in curved or curved[name].has_steps]:
+        warn(f"the model has no slope in {listing(stepped)}; predict_grid compares chosen values", PredictionWarning)
     found = {}
-    for own in inputs:
+    for name, own in inputs.items():
         if own.levels is not None:
-            for level in (level for level in own.levels if level != own.reference):
-                found[f"{own.name}[T.{level}]"] = sums[own.name, level] - sums[own.name, own.reference]
+            changes = zip(own.levels, sums[name] - sums[name][own.levels.index(own.reference)], strict=True)
+            found |= {f"{name}[T.{level}]": change for level, change in changes if level != own.reference}
         else:
-            total = sums[own.name] if own.name in curved else averager.of_plain(per_predictor, own.columns)
-            known = _has_slope(estimates, own.columns, total[..., 1:]) & (own.name not in stepped)
-            found[own.name] = np.where(known[:, None, None], total, np.nan)
+            total = sums[name] if name in curved else averager.of_plain(per_predictor, own.columns)
+            known = _has_slope(estimates, own.columns, total[..., 1:]) & (name not in stepped)
+            found[name] = np.where(known[:, None, None], total, np.nan)
     individuals = estimates.batch.totals(averaging_weights(sample))
     averages = np.stack([*found.values()], 1) / individuals[:, None, None, None]
     return Effects(list(found), averages[..., 0], _errors(estimates, averages))
@@ -173,10 +197,10 @@ def marginal_effects(estimates: Estimates, recipe: Recipe, names: Sequence[str] 
 
 def _has_slope(estimates: Estimates, own: np.ndarray, gradient: np.ndarray) -> np.ndarray:
     """In which fits no coefficient of the variable diverges, and aliasing leaves its slope determined."""
-    uses = estimates.model.layout.uses
-    known = ~(estimates.limits[:, estimates.coefficients_in(own)] != 0).any(1)
-    aliased = np.flatnonzero(estimates.relations.any((0, 1)))
-    relations = (estimates.raw.null[..., aliased] * estimates.relations[..., aliased])[:, None]
+    known = ~(estimates.limits[:, estimates.coefficients_in(own)] != 0).any(1) if estimates.separations else True
+    uses, aliased = estimates.model.layout.uses, estimates.aliased.any(0)
+    columns = np.unique(estimates.positions[aliased] % uses.shape[1])
+    relations = (estimates.raw.null[..., columns] * estimates.relations[..., columns])[:, None]
     in_coef = gradient[..., : uses.size].reshape(*gradient.shape[:2], *uses.shape) * uses
     return known & (abs(in_coef @ relations) <= 1e-6 * abs(in_coef) @ abs(relations)).all((1, 2, 3))
 

@@ -10,7 +10,7 @@ import scipy
 
 from jaxglm.alerts import nearest
 from jaxglm.inference.estimates import Estimates
-from jaxglm.inference.term_tests import Tested, quadratic_form
+from jaxglm.inference.term_tests import Tested, covariance_of, quadratic_form
 
 
 def read_hypothesis(hypothesis: Any, value: Any, names: Sequence[str]) -> np.ndarray:
@@ -83,7 +83,7 @@ def wald_test(estimates: Estimates, rows: np.ndarray) -> dict[str, np.ndarray]:
     involved = rows[:, :-1].any(0)
     matrix = rows[:, :-1][:, involved]
     gaps = estimates.coef[:, involved] @ matrix.T + rows[:, -1]
-    cov = matrix @ estimates.cov[:, involved][..., involved] @ matrix.T
+    cov = matrix @ covariance_of(estimates, involved) @ matrix.T
     df = np.full(estimates.count, len(rows))
     tested = Tested(quadratic_form(gaps, cov), df, estimates.df_resid if estimates.uses_t else None)
     return ({"estimate": gaps[:, 0], "se": np.sqrt(cov[:, 0, 0])} if len(rows) == 1 else {}) | tested.columns

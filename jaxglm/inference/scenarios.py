@@ -55,6 +55,10 @@ class Scenarios:
             raise ValueError(f"the model has no variable {name!r}{nearest(str(name), self.inputs)}")
         return self.inputs[name]
 
+    def is_numeric(self, name: str) -> bool:
+        """Whether a variable holds numbers, rather than labels or times."""
+        return name not in self.kept or self.kept[name].kind == "numbers"
+
     def values(self, name: str, rows: slice = slice(None)) -> Any:
         """One variable in some of the sample's rows."""
         if name in self.kept:
@@ -94,7 +98,7 @@ class Scenarios:
         for name, own in self.inputs.items():
             if name in self._shown:
                 typical[name] = means[own.shown_in] if own.levels is None else means[own.shown_in] > 0.5
-            elif own.levels is None and self.kept[name].kind == "numbers":
+            elif own.levels is None and self.is_numeric(name):
                 typical[name] = self.values(name) @ shares
             else:
                 codes, distinct = pd.factorize(self.values(name), sort=True)

@@ -90,13 +90,20 @@ def quadratic_form(values: np.ndarray, cov: np.ndarray) -> np.ndarray:
     return np.where(valid & (sizes[:, 0] > 1e-13 * sizes[:, -1]), statistic, np.nan)
 
 
+def covariance_of(estimates: Estimates, chosen: np.ndarray) -> np.ndarray:
+    """That of some coefficients, for a Wald test."""
+    if "cov" in estimates.withheld:
+        estimates.require_whole("a Wald test")
+    return estimates.cov[:, chosen][..., chosen]
+
+
 def wald(estimates: Estimates, chosen: np.ndarray) -> Tested:
     """`chosen` marks coefficients. A fit in which any of them diverges has no Wald test."""
     used = ~estimates.aliased[:, chosen]
-    cov = np.where(used[:, None] & used[..., None], estimates.cov[:, chosen][..., chosen], np.eye(used.shape[1]))
+    cov = np.where(used[:, None] & used[..., None], covariance_of(estimates, chosen), np.eye(used.shape[1]))
     statistic = quadratic_form(np.where(used, estimates.coef[:, chosen], 0), cov)
     # An aliased column may stand in for the term, and then the term's coefficients do not measure its effect.
-    confounded = estimates.confounding(chosen)
+    confounded = estimates.confounding(chosen) | ~used.any(1)
     return Tested(
         np.where(confounded, np.nan, statistic), used.sum(1), estimates.df_resid if estimates.uses_t else None
     )

@@ -36,6 +36,8 @@ class Input(NamedTuple):
     """A column of the design that holds its values."""
     is_plain: bool
     """Whether all its columns hold just its values."""
+    stands_alone: bool
+    """Whether no other variable enters those terms."""
     levels: list[Any] | None
     """If it is a factor or a boolean: its levels, in order."""
     reference: Any
@@ -81,7 +83,8 @@ def model_inputs(recipe: Recipe) -> dict[str, Input]:
         own = [term for term in terms if _is_variable_itself(recipe.encoders[term.part], term, name)]
         columns = np.concatenate([np.zeros(0, int), *(term.columns for term in terms)])
         shown_in = int(own[0].columns[0]) if own else None
-        inputs[name] = Input(name, columns, shown_in, len(own) == len(terms), *_levels(recipe, name))
+        alone = all(term.variables == [name] for term in terms)
+        inputs[name] = Input(name, columns, shown_in, len(own) == len(terms), alone, *_levels(recipe, name))
     return inputs
 
 

@@ -15,6 +15,8 @@ from jaxglm.results.outcomes import count_statuses, explain
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _SHOWN_GROUPS = 10
+_CHECKED_ROWS = 5_000_000
+"""Beyond this, a pass over all the rows of a batch would make printing it slow."""
 _SHOWN_COEFFICIENTS = 1000
 
 
@@ -236,5 +238,6 @@ def summarise_many(study: Study) -> Summary:
     lines.append(Table(["", "nobs", "status", *names], list(zip(*columns, strict=True))))
     if estimates.count > _SHOWN_GROUPS or len(names) < len(study.names):
         lines.append("... tidy() and glance() give the rest.")
-    lines += _overdispersion(study, None)
+    if estimates.nobs.sum() <= _CHECKED_ROWS:
+        lines += _overdispersion(study, None)
     return Summary.of(lines)
