@@ -23,7 +23,7 @@ def change(fit, data, name, level, reference):
 
 
 def test_effects_go_through_splines_interactions_and_factors():
-    data = DATA.assign(big=DATA.z > 2, many=np.arange(len(DATA)) % 40)
+    data = DATA.assign(big=DATA.z > 2)
     for formula in ("bs(x, df=4) + g", "x * g + big"):
         fit = jg.glm(f"y ~ {formula} + C(w, contr.treatment(base=2))", data, "poisson", exposure="z")
         wanted = {"x": slope(fit, data, "x")}

@@ -74,7 +74,8 @@ def forest(ax: Any, names: Sequence[str], intervals: np.ndarray, labels: Sequenc
     if log:
         ax.set_xscale("log")
         decades = np.log10(np.divide(*ax.get_xlim()[::-1]))
-        ticks = ticker.MaxNLocator(7) if decades < 0.8 else ticker.LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))
+        plain = ticker.MaxNLocator(8, steps=[1, 2, 5, 10])
+        ticks = plain if decades < 0.8 else ticker.LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))
         ax.xaxis.set(major_locator=ticks, major_formatter="{x:g}", minor_locator=ticker.NullLocator())
     ax.set_yticks(places, list(map(text, names)))
     ax.set_ylim(len(names) - 0.5, -0.5)
@@ -90,11 +91,12 @@ def binned(x: np.ndarray, y: np.ndarray, weights: np.ndarray, bins: int) -> tupl
 
 
 def residual_cloud(ax: Any, x: np.ndarray, residuals: np.ndarray) -> None:
-    """The residuals, or a sample of them with the most extreme, and a line through their local means."""
+    """The residuals, or a sample and one from each occupied cell of a grid, and a line through local means."""
     shown = np.arange(len(x))
     if len(x) > _MOST_DOTS:
-        extremes = np.argpartition(abs(residuals), -100)[-100:]
-        shown = np.union1d(np.random.default_rng(0).choice(len(x), _MOST_DOTS, replace=False), extremes)
+        across, up = (((own - own.min()) * 99 / (np.ptp(own) or 1)).astype(int) for own in (x, residuals))
+        outline = np.unique(100 * across + up, return_index=True)[1]
+        shown = np.union1d(np.random.default_rng(0).choice(len(x), _MOST_DOTS, replace=False), outline)
     ax.axhline(0, **_GUIDE)
     ax.plot(x[shown], residuals[shown], ".", alpha=0.6 if len(x) < 500 else 0.25, markeredgewidth=0, markersize=7)
     ax.plot(*binned(x, residuals, np.ones(len(x)), int(np.clip(len(x) ** 0.5 / 2, 2, 30)))[2:], linewidth=2)
