@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -113,7 +114,8 @@ def compare(fits: list[Estimates], test: str) -> Columns:
 
 
 def _check_comparable(smaller: Estimates, larger: Estimates) -> None:
-    (own, form), (other, other_form) = (jax.tree.flatten(estimates.family) for estimates in (smaller, larger))
+    flat: Any = [jax.tree.flatten(estimates.family) for estimates in (smaller, larger)]
+    (own, form), (other, other_form) = flat
     if form != other_form or not all(map(np.allclose, own, other)):
         both = " and ".join(map(_described, (smaller, larger)))
         raise ValueError(f"nested fits have one family, but these have two, {both}; compare their aic")

@@ -181,7 +181,7 @@ def marginal_effects(estimates: Estimates, recipe: Recipe, names: Sequence[str] 
 
     if stepped := [name for name in others if name not in curved or curved[name].has_steps]:
         warn(f"the model has no slope in {listing(stepped)}; predict_grid compares chosen values", PredictionWarning)
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for name, own in inputs.items():
         if own.levels is not None:
             changes = zip(own.levels, sums[name] - sums[name][own.levels.index(own.reference)], strict=True)

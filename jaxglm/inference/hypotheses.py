@@ -80,7 +80,7 @@ def _read_equation(text: str, names: Sequence[str]) -> np.ndarray:
 
 def wald_test(estimates: Estimates, rows: np.ndarray) -> dict[str, np.ndarray]:
     """NaN for a fit in which a coefficient of the hypothesis is aliased or diverges."""
-    involved = rows[:, :-1].any(0)
+    involved = np.flatnonzero(rows[:, :-1].any(0))
     matrix = rows[:, :-1][:, involved]
     gaps = estimates.coef[:, involved] @ matrix.T + rows[:, -1]
     cov = matrix @ covariance_of(estimates, involved) @ matrix.T
