@@ -1,18 +1,20 @@
 """Matrix products in full precision, and the one factorisation that jaxglm uses."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxglm.programs import on_host, program
+
 _PANEL = 64
 
 
 def dot(a: Array, b: Array) -> Array:
     """`a @ b`, never in the reduced precision that GPUs use for float32 by default."""
-    return jnp.matmul(a, b, precision="highest")
+    return a @ b if on_host() else jnp.matmul(a, b, precision="highest")
 
 
 def stored(x: Array) -> Array:
@@ -34,11 +36,10 @@ def triangle_positions(size: int) -> np.ndarray:
 class Elimination(NamedTuple):
     """`rows @ matrix @ rows.T == diag(pivots)`, with `rows` unit lower triangular."""
 
-    rows: Array
-    pivots: Array
+    rows: Any
+    pivots: Any
 
 
-@jax.jit
 def eliminate(matrix: Array, floors: Array) -> Elimination:
     """Symmetric Gaussian elimination, left to right.
 
@@ -46,6 +47,26 @@ def eliminate(matrix: Array, floors: Array) -> Elimination:
     its row holds that column's regression on the earlier ones. A negative pivot is used with its sign flipped, which
     factors a nearby positive definite matrix. Under `vmap` each step runs across the whole batch.
     """
+    if not on_host():
+        return _eliminate(matrix, floors)
+    return _by_cholesky(np.asarray(matrix), np.asarray(floors)) or jax.tree.map(np.asarray, _eliminate(matrix, floors))
+
+
+def _by_cholesky(matrix: np.ndarray, floors: np.ndarray) -> Elimination | None:
+    """The same from LAPACK, which is several times faster. None unless every column is zero or has a clear pivot."""
+    from scipy.linalg import get_lapack_funcs
+
+    factor, invert = get_lapack_funcs(("potrf", "trtri"), (matrix,))
+    empty = ~matrix.any(0)
+    lower, failure = factor((matrix + np.diag(empty)).T, lower=True, overwrite_a=True)
+    roots = lower.diagonal().copy()
+    if failure or not (empty | (roots**2 > floors)).all():
+        return None
+    return Elimination(invert(lower / roots, lower=True, unitdiag=True, overwrite_c=True)[0], roots**2 * ~empty)
+
+
+@program
+def _eliminate(matrix: Array, floors: Array) -> Elimination:
     size = len(matrix)
     if size <= 2 * _PANEL:
         packed = _eliminate_by_rows(matrix, floors)
@@ -62,7 +83,7 @@ def _unpack(packed: Array) -> Elimination:
 
 def diagonal(matrix: Array) -> Array:
     """The diagonal, as a strided slice: `jnp.diagonal` costs a gather."""
-    return lax.slice(matrix.ravel(), (0,), (matrix.size,), (len(matrix) + 1,))
+    return matrix.diagonal() if on_host() else lax.slice(matrix.ravel(), (0,), (matrix.size,), (len(matrix) + 1,))
 
 
 def _reciprocal(pivots: Array, floors: Array) -> Array:

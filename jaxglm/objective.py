@@ -18,7 +18,7 @@ from jax import Array
 from jaxglm.designs import Dense, Design
 from jaxglm.families.likelihood import Likelihood
 from jaxglm.linalg import diagonal, dot, epsilon, triangle_positions
-from jaxglm.programs import program
+from jaxglm.programs import hosted, xp
 from jaxglm.pytrees import Leaf
 from jaxglm.rows import Rows, RowSource, Totals
 
@@ -200,11 +200,11 @@ def _summarise(rows: Rows, family: Likelihood, params: Array, step: Array, kind:
     return Totals(sums, maxima)
 
 
-@program
+@hosted
 def _assemble(totals: Totals, family: Likelihood, quadratic: Array | None, params: Array, step: Array) -> Evaluation:
     sums, maxima = totals
     (value, magnitude), gradient, hessian = sums["value"], sums["gradient"], sums["hessian"]
-    penalty_curvature = jnp.zeros_like(value)
+    penalty_curvature = xp.zeros_like(value)
     if quadratic is not None:
         pull = dot(quadratic, params)
         penalty = dot(params, pull) / 2
@@ -214,13 +214,13 @@ def _assemble(totals: Totals, family: Likelihood, quadratic: Array | None, param
 
     rounding = _ROUNDINGS * epsilon(value)
     if family.link.unitless:
-        unit, reach = jnp.ones(family.width, value.dtype), jnp.full(family.width, _FAR, value.dtype)
+        unit, reach = xp.ones(family.width, value.dtype), xp.full(family.width, _FAR, value.dtype)
     else:
         curvature, *scales = sums["scales"]
-        unit, reach = (jnp.where(curvature > 0, scale / curvature, 0) for scale in scales)
-    extra_size = jnp.maximum(abs(split(family, params)[1]), 1)
+        unit, reach = (xp.where(curvature > 0, scale / curvature, 0) for scale in scales)
+    extra_size = xp.maximum(abs(split(family, params)[1]), 1)
     extra_curvature = 0 * extra_size if hessian is None else abs(split(family, diagonal(hessian))[1])
-    noise = rounding * jnp.concatenate([reach, extra_size])
+    noise = rounding * xp.concatenate([reach, extra_size])
     move = maxima.get("move", unit)
     moved = move.max()
     return Evaluation(
@@ -228,13 +228,13 @@ def _assemble(totals: Totals, family: Likelihood, quadratic: Array | None, param
         value_noise=rounding * magnitude,
         gradient=gradient,
         hessian=hessian,
-        move=jnp.concatenate([move, abs(split(family, step)[1])]),
-        unit=jnp.concatenate([unit, jnp.minimum(jax.lax.rsqrt(extra_curvature), extra_size)]),
+        move=xp.concatenate([move, abs(split(family, step)[1])]),
+        unit=xp.concatenate([unit, xp.minimum(1 / xp.sqrt(extra_curvature), extra_size)]),
         noise=noise,
-        resistance=jnp.where(moved > 0, jnp.maximum(maxima.get("resistance", jnp.inf), 0) / moved, jnp.inf),
+        resistance=xp.where(moved > 0, xp.maximum(maxima.get("resistance", xp.inf), 0) / moved, xp.inf),
         penalty_curvature=penalty_curvature,
-        highest=jnp.concatenate([maxima["highest"], split(family, params)[1]]) if "highest" in maxima else None,
-        outside=maxima.get("excess", -jnp.inf) > -noise[0],
+        highest=xp.concatenate([maxima["highest"], split(family, params)[1]]) if "highest" in maxima else None,
+        outside=maxima.get("excess", -xp.inf) > -noise[0],
     )
 
 

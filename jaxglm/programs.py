@@ -1,24 +1,41 @@
-"""`jit`, with the compiler's effort chosen for the job."""
+"""How array functions run: compiled, with an effort that suits the job, or in NumPy where compiling cannot pay."""
 
 import contextlib
 import contextvars
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 Result = TypeVar("Result")
 _outermost = contextvars.ContextVar("outermost", default=False)
+_on_host = contextvars.ContextVar("on_host", default=False)
 # JAX 0.10 has two code generators for the CPU. The older compiles in half the time; only its scatters are slower.
 _OPTIONS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 _SERIAL = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _HASTY = {"xla_backend_optimization_level": 0}
 
 
+class _Namespace:
+    """NumPy inside a `hosted` function that is called eagerly, and `jax.numpy` everywhere else."""
+
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(np if _on_host.get() else jnp, name)
+
+
+if TYPE_CHECKING:
+    import jax.numpy as xp
+else:
+    xp = _Namespace()
+on_host = _on_host.get
+
+
 @contextlib.contextmanager
 def untraced() -> Iterator[None]:
-    """Declare that no trace is under way. Only then may a program have options of its own."""
+    """Declare that no trace is under way. Inside, each `jit` must be a `program`: only the outermost has options."""
     token = _outermost.set(True)
     try:
         yield
@@ -50,11 +67,12 @@ def program(
     def run(*args: Any) -> Any:
         if not _outermost.get():
             return nested(*args)
-        token = _outermost.set(False)
+        outermost, host = _outermost.set(False), _on_host.set(False)
         try:
             return alone()(*args)
         finally:
-            _outermost.reset(token)
+            _outermost.reset(outermost)
+            _on_host.reset(host)
 
     return run
 
@@ -62,3 +80,28 @@ def program(
 def bookkeeping(function: Callable[..., Result]) -> Callable[..., Result]:
     """A program with so little to compute that compiling is all its cost."""
     return program(function, hasty=True)
+
+
+def hosted(function: Callable[..., Result]) -> Callable[..., Result]:
+    """For a function of the parameters alone, written with `xp`. Between passes that Python drives, NumPy runs it."""
+    nested = jax.jit(function)
+
+    @functools.wraps(function)
+    def run(*args: Any) -> Any:
+        if not _outermost.get():
+            return nested(*args)
+        if _on_host.get():
+            return function(*args)
+        leaves, structure = jax.tree.flatten(args)
+        leaves = [np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf for leaf in leaves]
+        token = _on_host.set(True)
+        try:
+            result = function(*structure.unflatten(leaves))
+        finally:
+            _on_host.reset(token)
+        if not any(isinstance(leaf, np.ndarray) and leaf.dtype == np.float32 for leaf in leaves):
+            return result
+        # NumPy widens float32 where it meets an integer array. JAX does not.
+        return jax.tree.map(lambda leaf: leaf.astype(np.float32) if leaf.dtype == np.float64 else leaf, result)
+
+    return run

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from jaxglm.programs import xp
+
 Tree = TypeVar("Tree")
 Leaf = Any
 """An array that is NumPy's on the host, and JAX's under a trace."""
@@ -42,7 +44,7 @@ class Pytree:
 
 def select(condition: jax.Array, if_true: Tree, if_false: Tree) -> Tree:
     """`where` with one condition over every leaf."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+    return jax.tree.map(lambda a, b: xp.where(condition, a, b), if_true, if_false)
 
 
 def cast_floats(tree: Tree, dtype: DTypeLike) -> Tree:

@@ -24,6 +24,7 @@ from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.replicas import Replicas
 from jaxglm.linalg import diagonal, eliminate
 from jaxglm.objective import expected_loss, row_curvature
+from jaxglm.programs import program
 from jaxglm.rows import Rows
 
 _COARSE = np.linspace(-11, 5, 33)
@@ -41,7 +42,7 @@ class Moderated(NamedTuple):
     df: np.ndarray
 
 
-@jax.jit
+@program
 def _adjusted_likelihood(family: Likelihood, columns: Array, y: Array, weights: Array, eta: Array) -> Array:
     """Shape (responses, grid), with each response's means held at their estimates."""
 

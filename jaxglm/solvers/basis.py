@@ -6,12 +6,11 @@ on the earlier columns, and the next round measures what is left of them from th
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from jaxglm.linalg import diagonal, dot, eliminate, epsilon
 from jaxglm.model import Layout
-from jaxglm.programs import bookkeeping, program
+from jaxglm.programs import hosted, xp
 from jaxglm.pytrees import Leaf
 from jaxglm.rows import RowSource
 
@@ -32,43 +31,43 @@ class Basis(NamedTuple):
     running: Array
 
 
-@bookkeeping
+@hosted
 def _init(wanted: Array, like: Array) -> Basis:
-    matrix = jnp.diag(wanted.astype(like.dtype))
+    matrix = xp.diag(wanted.astype(like.dtype))
     return Basis(
         matrix,
         wanted,
-        jnp.zeros_like(matrix),
-        jnp.zeros_like(like),
-        jnp.zeros_like(like),
-        jnp.int32(0),
-        jnp.ones((), bool),
+        xp.zeros_like(matrix),
+        xp.zeros_like(like),
+        xp.zeros_like(like),
+        xp.int32(0),
+        xp.ones((), bool),
     )
 
 
-@program
+@hosted
 def _refine(state: Basis, gram: Array, layout: Layout, ridge: Array | None) -> Basis:
     matrix, eps = state.matrix, epsilon(gram)
-    norms = jnp.where(state.rounds == 0, jnp.sqrt(diagonal(gram)), state.norms)
+    norms = xp.where(state.rounds == 0, xp.sqrt(diagonal(gram)), state.norms)
     if ridge is not None:
         gram = gram + dot(matrix.T * ridge if ridge.ndim == 1 else dot(matrix.T, ridge), matrix)
-    gram = jnp.where((layout.uses[:, :, None] & layout.uses[:, None]).any(0), gram, 0)
+    gram = xp.where((layout.uses[:, :, None] & layout.uses[:, None]).any(0), gram, 0)
     squares = diagonal(gram)
     noise = dot(layout.precision * norms, abs(matrix)) ** 2
-    floors = jnp.maximum(eps**0.5 * squares, noise)
+    floors = xp.maximum(eps**0.5 * squares, noise)
     rows, pivots = eliminate(gram, floors)
     pivots, residuals = abs(pivots), dot(matrix, rows.T)
 
     aliased = state.kept & (pivots + 16 * eps * squares <= noise)
     kept = state.kept & ~aliased
-    matrix = residuals * jnp.where(kept, jnp.where(pivots > floors, pivots, 1) ** -0.5, 0)
-    unfinished = (kept & (pivots <= jnp.maximum(eps**0.25 * squares, noise))).any() | (
+    matrix = residuals * xp.where(kept, xp.where(pivots > floors, pivots, 1) ** -0.5, 0)
+    unfinished = (kept & (pivots <= xp.maximum(eps**0.25 * squares, noise))).any() | (
         aliased[:, None] & (matrix != 0)
     ).any()
-    null = jnp.where(aliased, residuals, state.null)
+    null = xp.where(aliased, residuals, state.null)
     rounds = state.rounds + 1
-    matrix = jnp.where(kept[:, None], matrix, 0)
-    cancellation = jnp.where(kept & (pivots <= floors), jnp.inf, dot(norms, abs(matrix)))
+    matrix = xp.where(kept[:, None], matrix, 0)
+    cancellation = xp.where(kept & (pivots <= floors), xp.inf, dot(norms, abs(matrix)))
     return Basis(matrix, kept, null, norms, cancellation, rounds, unfinished & (rounds < _MAX_ROUNDS))
 
 

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from jaxglm.linalg import diagonal, dot, eliminate, epsilon
-from jaxglm.programs import program
+from jaxglm.programs import hosted, xp
 
 
 class Factor(NamedTuple):
@@ -33,18 +32,18 @@ def singular_limit(like: Array) -> float:
     return epsilon(like) ** 0.82
 
 
-@program
+@hosted
 def factorise(hessian: Array, free: Array, least_scale: Array | float = 0.0) -> Factor:
     """Factor a Hessian. Each pivot is judged against its diagonal entry, or against `least_scale` if that is more."""
-    hessian = jnp.where(free & free[:, None], hessian, 0)
-    scale = jnp.maximum(abs(diagonal(hessian)), least_scale)
-    scale = jnp.where(scale > 0, scale, 1)
+    hessian = xp.where(free & free[:, None], hessian, 0)
+    scale = xp.maximum(abs(diagonal(hessian)), least_scale)
+    scale = xp.where(scale > 0, scale, 1)
     floors = singular_limit(hessian) * scale
     rows, pivots = eliminate(hessian, floors)
-    used = jnp.maximum(abs(pivots), jnp.where(pivots < -floors, scale / 10, floors))
+    used = xp.maximum(abs(pivots), xp.where(pivots < -floors, scale / 10, floors))
     return Factor(
-        root=rows * jnp.where(free, 1 / jnp.sqrt(used), 0)[:, None],
-        log_determinant=jnp.where(free, jnp.log(jnp.where(pivots > floors, pivots, 0)), 0).sum(),
-        conditioning=jnp.where(free, abs(pivots) / scale, 1).min(),
+        root=rows * xp.where(free, 1 / xp.sqrt(used), 0)[:, None],
+        log_determinant=xp.where(free, xp.log(xp.where(pivots > floors, pivots, 0)), 0).sum(),
+        conditioning=xp.where(free, abs(pivots) / scale, 1).min(),
         definite=(~free | (pivots > floors)).all(),
     )

@@ -9,7 +9,7 @@ from jax import Array
 from jaxglm.families.likelihood import Likelihood
 from jaxglm.linalg import epsilon
 from jaxglm.objective import Curvature, Evaluation, Objective, expected_loss, predictors, row_curvature
-from jaxglm.programs import bookkeeping
+from jaxglm.programs import hosted, xp
 from jaxglm.rows import Rows, Totals
 from jaxglm.solvers.factor import Factor, factorise
 
@@ -27,7 +27,7 @@ def _adjustment(rows: Rows, family: Likelihood, params: Array, root: Array) -> T
     return Totals((-rows.design.rmatvec(reach * slope)[0] / 2, rows.design.gram(reach * information**2)[0]))
 
 
-@bookkeeping
+@hosted
 def _adjusted(plain: Evaluation, factor: Factor, gradient: Array, hessian: Array, total_weight: Array) -> Evaluation:
     assert plain.hessian is not None
     penalty = -factor.log_determinant / (2 * total_weight)
@@ -36,7 +36,7 @@ def _adjusted(plain: Evaluation, factor: Factor, gradient: Array, hessian: Array
         value_noise=plain.value_noise + epsilon(penalty) * (abs(penalty) + 64 / (factor.conditioning * total_weight)),
         gradient=plain.gradient + gradient / total_weight,
         hessian=plain.hessian + hessian / total_weight,
-        resistance=jnp.full_like(penalty, jnp.inf),
+        resistance=xp.full_like(penalty, xp.inf),
     )
 
 

@@ -5,14 +5,13 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxglm.linalg import diagonal, dot, epsilon
 from jaxglm.model import Controls
 from jaxglm.objective import Curvature, Evaluation, Objective
-from jaxglm.programs import bookkeeping, program
+from jaxglm.programs import bookkeeping, hosted, program, xp
 from jaxglm.pytrees import Pytree, select, static
 from jaxglm.solvers.edges import EdgeWatch
 from jaxglm.solvers.factor import Factor, conditioning_limit, factorise, singular_limit
@@ -62,14 +61,14 @@ class NewtonState(NamedTuple):
         return self.status == RUNNING
 
 
-@bookkeeping
+@hosted
 def init(start: Array, free: Array, like_unit: Array) -> NewtonState:
     """The state before any evaluation."""
-    zero, count, false = jnp.zeros((), start.dtype), jnp.zeros((), jnp.int32), jnp.zeros((), bool)
-    vector, matrix = jnp.zeros_like(start), jnp.zeros(start.shape * 2, start.dtype)
+    zero, count, false = xp.zeros((), start.dtype), xp.zeros((), xp.int32), xp.zeros((), bool)
+    vector, matrix = xp.zeros_like(start), xp.zeros(start.shape * 2, start.dtype)
     factor = Factor(matrix, zero, zero, false)
-    unit = jnp.full_like(like_unit, jnp.inf, start.dtype)
-    best = Iterate(start, zero + jnp.inf, vector, matrix, factor, vector, zero, unit, unit, false, zero + jnp.inf, zero)
+    unit = xp.full_like(like_unit, xp.inf, start.dtype)
+    best = Iterate(start, zero + xp.inf, vector, matrix, factor, vector, zero, unit, unit, false, zero + xp.inf, zero)
     return NewtonState(best, zero + 1, start, vector, count + RUNNING, count, count, count, vector, free)
 
 
@@ -78,7 +77,7 @@ def _secant_update(hessian: Array, step: Array, change: Array) -> Array:
     mapped = dot(hessian, step)
     old, new = dot(step, mapped), dot(step, change)
     updated = hessian - mapped[:, None] * mapped / old + change[:, None] * change / new
-    return jnp.where((old > 0) & (new > 1e-4 * old), updated, hessian)
+    return xp.where((old > 0) & (new > 1e-4 * old), updated, hessian)
 
 
 class Geometry(Pytree):
@@ -98,16 +97,16 @@ def _least_scale(geometry: Geometry, scale: Array, first_scale: Array) -> Array 
     least: Array | float = 0.0 if geometry.exact_tails else 1e-4 * first_scale
     if geometry.comparable is None:
         return least
-    return jnp.maximum(least, jnp.where(geometry.comparable, scale, 0).max(1) / 32)
+    return xp.maximum(least, xp.where(geometry.comparable, scale, 0).max(1) / 32)
 
 
-@program
+@hosted
 def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: Controls) -> NewtonState:
     """Accept or reject the trial point, and choose the next."""
-    best, first = state.best, state.best.value == jnp.inf
-    unit, restraint = jnp.fmin(seen.unit, best.unit), geometry.restraint
+    best, first = state.best, state.best.value == xp.inf
+    unit, restraint = xp.fmin(seen.unit, best.unit), geometry.restraint
     if restraint is not None:
-        resisted = jnp.where(restraint.resists(state.step), state.step**2, 0).sum()
+        resisted = xp.where(restraint.resists(state.step), state.step**2, 0).sum()
         penalty = restraint.value(state.trial)
         seen = seen._replace(
             value=seen.value + penalty,
@@ -116,14 +115,14 @@ def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: 
         )
 
     def size(tolerance: Array | float) -> Array:
-        return jnp.where(seen.move > 0, seen.move / (tolerance * unit + seen.noise), 0).max()
+        return xp.where(seen.move > 0, seen.move / (tolerance * unit + seen.noise), 0).max()
 
-    gradient = jnp.where(state.moving, seen.gradient, 0)
+    gradient = xp.where(state.moving, seen.gradient, 0)
     hessian = seen.hessian
     if hessian is None or not geometry.exact_hessian:
         secant = _secant_update(best.hessian, state.step, gradient - best.gradient)
-        hessian = secant if hessian is None else jnp.where(~first & (size(0.3) <= 1), secant, hessian)
-    first_scale = jnp.where(first, abs(diagonal(hessian)), state.first_scale)
+        hessian = secant if hessian is None else xp.where(~first & (size(0.3) <= 1), secant, hessian)
+    first_scale = xp.where(first, abs(diagonal(hessian)), state.first_scale)
     least_scale = _least_scale(geometry, state.moving * abs(diagonal(hessian)), first_scale)
     if restraint is None:
         factor = factorise(hessian, state.moving, least_scale)
@@ -135,14 +134,14 @@ def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: 
         )
 
     # Close to the optimum the gain is lost in rounding, so a short Newton step is taken on trust.
-    short = ~first & (state.fraction == 1) & (size(jnp.minimum(10 * jnp.sqrt(controls.tol), 0.03)) <= 1)
+    short = ~first & (state.fraction == 1) & (size(xp.minimum(10 * xp.sqrt(controls.tol), 0.03)) <= 1)
     promised = state.fraction * best.decrement
     gained = best.value - seen.value
-    finite = jnp.isfinite(seen.value) & jnp.isfinite(decrement)
+    finite = xp.isfinite(seen.value) & xp.isfinite(decrement)
     accepted = finite & (short | (gained + seen.value_noise >= 1e-4 * promised))
 
-    contraction = jnp.where(promised > 0, jnp.sqrt(decrement / (promised * state.fraction)), 0)
-    forecast = jnp.where(first, jnp.inf, size(controls.tol) * jnp.minimum(contraction, 1 / state.fraction))
+    contraction = xp.where(promised > 0, xp.sqrt(decrement / (promised * state.fraction)), 0)
+    forecast = xp.where(first, xp.inf, size(controls.tol) * xp.minimum(contraction, 1 / state.fraction))
     here = Iterate(
         params=state.trial,
         value=seen.value,
@@ -159,13 +158,13 @@ def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: 
     )
 
     # Go to the minimum of a parabola through what is known, and retreat faster from an absurdly long step.
-    parabola = jnp.clip(jnp.where(finite, promised / (2 * (promised - gained)), 0), 0.1, 0.5)
-    retreat = jnp.minimum(parabola, jnp.fmax(10 / jnp.sqrt((seen.move / (best.unit + best.noise)).max()), 1e-6))
-    fraction = jnp.where(accepted, 1, state.fraction * retreat)
+    parabola = xp.clip(xp.where(finite, promised / (2 * (promised - gained)), 0), 0.1, 0.5)
+    retreat = xp.minimum(parabola, xp.fmax(10 / xp.sqrt((seen.move / (best.unit + best.noise)).max()), 1e-6))
+    fraction = xp.where(accepted, 1, state.fraction * retreat)
     steps = state.steps + (accepted & ~first)
-    backtracks = jnp.where(accepted, 0, state.backtracks + 1)
+    backtracks = xp.where(accepted, 0, state.backtracks + 1)
     deficient = factor.conditioning < singular_limit(decrement)
-    singular_steps = jnp.where(accepted, jnp.where(deficient, state.singular_steps + 1, 0), state.singular_steps)
+    singular_steps = xp.where(accepted, xp.where(deficient, state.singular_steps + 1, 0), state.singular_steps)
 
     unpenalised = seen.penalty_curvature <= epsilon(decrement) ** 1.5 * promised * state.fraction
     doubtful = (not controls.careful) & (factor.conditioning < conditioning_limit(decrement))
@@ -181,9 +180,9 @@ def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: 
         Status.STALLED: backtracks >= _MAX_BACKTRACKS,
         Status.MAX_STEPS: steps >= controls.max_steps,
     }
-    status = jnp.int32(RUNNING)
+    status = xp.int32(RUNNING)
     for ending, reached in reversed(endings.items()):
-        status = jnp.where(reached, jnp.int32(ending), status)
+        status = xp.where(reached, xp.int32(ending), status)
 
     best = select(accepted, here, best)
     step = fraction * best.direction
@@ -203,6 +202,10 @@ def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: 
     return select(reached, restart._replace(steps=steps), advanced)
 
 
+_advance_compiled = program(advance)  # a proximal step has loops of its own
+_clip = bookkeeping(Restraint.clip)
+
+
 class Newton(NamedTuple):
     """The solver, bound to one problem."""
 
@@ -215,7 +218,7 @@ class Newton(NamedTuple):
     def init(self, start: Array) -> NewtonState:
         """The state before any evaluation."""
         family = self.objective.family
-        start = start if self.restraint is None else self.restraint.clip(start)
+        start = start if self.restraint is None else _clip(self.restraint, start)
         return init(start, self.objective.free, np.zeros(family.width + len(family.extras), bool))
 
     def step(self, state: NewtonState, kind: Curvature = Curvature.OBSERVED) -> NewtonState:
@@ -230,7 +233,7 @@ class Newton(NamedTuple):
             objective.family.exact_tails,
             objective.family.is_quadratic,
         )
-        return advance(state, seen, geometry, self.controls)
+        return (advance if self.restraint is None else _advance_compiled)(state, seen, geometry, self.controls)
 
     def run(self, state: NewtonState) -> NewtonState:
         """Step until the fit ends."""

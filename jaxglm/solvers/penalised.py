@@ -142,8 +142,12 @@ def with_gauge(quadratic: Array, model: Model) -> Array:
 
 def tidied(model: Model, params: Array) -> Array:
     """Parameters of the columns, freed of what a change of basis left: rounding at a bound, and a shifted gauge."""
-    if model.penalty is None or model.penalty.is_smooth:
-        return params
+    return _tidied(model, params) if model.has_kinks else params
+
+
+@bookkeeping
+def _tidied(model: Model, params: Array) -> Array:
+    assert model.penalty is not None
     coef, extra = split(model.family, params)
     if model.family.has_gauge:
         coef = coef - _loose_columns(model) * coef.mean(0)

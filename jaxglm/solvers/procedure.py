@@ -2,15 +2,14 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import block_diag
 
 from jaxglm.families.likelihood import Likelihood, Point
 from jaxglm.linalg import diagonal, dot
 from jaxglm.model import Controls, Hints, Model
 from jaxglm.objective import Curvature, Objective, parameter_owners, predictors, split
-from jaxglm.programs import bookkeeping, program
+from jaxglm.programs import bookkeeping, hosted, program, xp
+from jaxglm.pytrees import Leaf
 from jaxglm.rows import Rows, RowSource, Totals
 from jaxglm.solvers.basis import Basis, find_basis
 from jaxglm.solvers.edges import EdgeWatch
@@ -73,16 +72,16 @@ def from_basis(family: Likelihood, basis: Array | None, vectors: Array) -> Array
     if basis is None:
         return vectors
     coef, extra = split(family, vectors)
-    return jnp.concatenate([dot(coef, basis.T).reshape(*extra.shape[:-1], -1), extra], -1)
+    return xp.concatenate([dot(coef, basis.T).reshape(*extra.shape[:-1], -1), extra], -1)
 
 
-@program
+@hosted
 def quadratic_form(family: Likelihood, basis: Array | None, ridge: Array | None, pin: Array | None) -> Array | None:
     """The penalty's Hessian in the coordinates of a basis."""
     matrix = pin
     if ridge is not None:
-        blocks = block_diag(*[jnp.diag(ridge) if ridge.ndim == 1 else ridge] * family.width)
-        matrix = jnp.pad(blocks, (0, len(family.extras))) + (0 if pin is None else pin)
+        blocks = xp.kron(xp.eye(family.width, dtype=ridge.dtype), xp.diag(ridge) if ridge.ndim == 1 else ridge)
+        matrix = xp.pad(blocks, (0, len(family.extras))) + (0 if pin is None else pin)
     if matrix is None or basis is None:
         return matrix
     return from_basis(family, basis.T, from_basis(family, basis.T, matrix).T)
@@ -93,13 +92,18 @@ def _project(rows: Rows, intercepts: Array) -> Totals:
     return Totals(rows.design.rmatvec(rows.metric * intercepts[:, None]))
 
 
-@bookkeeping
+@hosted
 def _free(model: Model, hints: Hints, kept: Array | None) -> Array:
     uses = model.layout.uses if kept is None else model.layout.uses & kept
-    return hints.free & jnp.pad(uses.ravel(), (0, len(model.family.extras)), constant_values=True)
+    return hints.free & xp.pad(uses.ravel(), (0, len(model.family.extras)), constant_values=True)
 
 
 @bookkeeping
+def _times_inverse(vectors: Array, upper: Array) -> Array:
+    return lax.linalg.triangular_solve(upper, vectors, transpose_a=True)
+
+
+@hosted
 def _assemble_start(
     model: Model, hints: Hints, basis: Basis | None, own: Point, nearest: Array | None, free: Array
 ) -> Array:
@@ -108,10 +112,10 @@ def _assemble_start(
     if coef is None:  # an intercept comes first, so every basis leaves it as it is
         coef = own.eta[:, None] * model.layout.intercept if nearest is None else nearest
     elif basis is not None:
-        matrix = basis.matrix + jnp.diag(~basis.kept)
-        coef = lax.linalg.triangular_solve(matrix, jnp.where(basis.kept, coef, 0), transpose_a=True)
-    extra = jnp.where(jnp.isnan(hints.extra), own.extra, hints.extra)
-    return jnp.concatenate([jnp.where(split(model.family, free)[0], coef, 0).ravel(), extra])
+        matrix = basis.matrix + xp.diag(~basis.kept)
+        coef = _times_inverse(xp.where(basis.kept, coef, 0), matrix)
+    extra = xp.where(xp.isnan(hints.extra), own.extra, hints.extra)
+    return xp.concatenate([xp.where(split(model.family, free)[0], coef, 0).ravel(), extra])
 
 
 def _start(source: RowSource, model: Model, hints: Hints, basis: Basis | None, free: Array) -> Array:
@@ -120,10 +124,10 @@ def _start(source: RowSource, model: Model, hints: Hints, basis: Basis | None, f
     return _assemble_start(model, hints, basis, own, nearest, free)
 
 
-def _comparable(model: Model) -> Array:
+def _comparable(model: Model) -> Leaf:
     """In an orthonormal basis the coefficients of one predictor share a scale."""
     owner = parameter_owners(model.family, len(model.layout.intercept))
-    return jnp.asarray(owner == owner[:, None])
+    return owner == owner[:, None]
 
 
 def pose(
@@ -173,13 +177,13 @@ def optimise(source: RowSource, model: Model, controls: Controls, hints: Hints) 
     return Optimum(objective, basis, _conclude(state), curvature if objective.exact_hessian else None, model, restraint)
 
 
-@bookkeeping
+@hosted
 def _conclude(state: NewtonState) -> NewtonState:
     """Leave the answer in `trial`."""
     # Likelihoods go on past the edge of the mean's range where they can, so an optimum may lie beyond it.
     decided = (state.status == RUNNING) | (state.status == Status.SEPARATION)
-    status = jnp.where(state.best.outside & ~decided, jnp.int32(Status.BOUNDARY), state.status)
-    return state._replace(status=status, trial=jnp.where(status == Status.CONVERGED, state.trial, state.best.params))
+    status = xp.where(state.best.outside & ~decided, xp.int32(Status.BOUNDARY), state.status)
+    return state._replace(status=status, trial=xp.where(status == Status.CONVERGED, state.trial, state.best.params))
 
 
 def pearson_total(rows: Rows, family: Likelihood, params: Array) -> Totals:
@@ -212,15 +216,18 @@ def estimate(optimum: Optimum, hints: Hints) -> Estimate:
     return _weighted(report._replace(pearson=pearson), hints.total_weight)
 
 
-@bookkeeping
+@hosted
 def _weighted(report: Estimate, total_weight: Array) -> Estimate:
     """From weights that sum to 1 to the caller's own."""
     pearson = None if report.pearson is None else report.pearson * total_weight
-    root = report.root / jnp.sqrt(total_weight)
+    root = report.root / xp.sqrt(total_weight)
     return report._replace(root=root, pearson=pearson, decrement=report.decrement * total_weight)
 
 
-@program
+_bend = program(Restraint.hessian)
+
+
+@hosted
 def _report(
     model: Model,
     basis: Basis | None,
@@ -233,21 +240,21 @@ def _report(
 ) -> Estimate:
     family, matrix = model.family, None if basis is None else basis.matrix
     if quadratic is not None and restraint is not None:
-        quadratic = quadratic + restraint.hessian(state.trial)
+        quadratic = quadratic + _bend(restraint, state.trial)
     root = from_basis(family, matrix, factor.root)
     standard_score = dot(factor.root, state.best.gradient)
     shrinkage = 0 if quadratic is None else diagonal(dot(dot(factor.root, quadratic), factor.root.T)).sum()
     return Estimate(
         params=tidied(model, from_basis(family, matrix, state.trial)),
-        root=jnp.where(factor.definite, root, jnp.nan),
+        root=xp.where(factor.definite, root, xp.nan),
         free=free,
         at_edge=(free != state.moving).any(),
         status=state.status,
         steps=state.steps,
-        conditioning=jnp.minimum(factor.conditioning, state.best.factor.conditioning),
+        conditioning=xp.minimum(factor.conditioning, state.best.factor.conditioning),
         effective_df=split(family, face)[0].sum(dtype=root.dtype) - shrinkage,
         pearson=None,
-        decrement=jnp.where(factor.definite, dot(standard_score, standard_score), jnp.nan),
+        decrement=xp.where(factor.definite, dot(standard_score, standard_score), xp.nan),
         heading=from_basis(family, matrix, state.best.direction),
         null=None if basis is None else basis.null,
         norms=None if basis is None else basis.norms,
