@@ -7,6 +7,7 @@ from jaxglm.api.glm import glm
 from jaxglm.api.many import fit_many, glm_many
 from jaxglm.api.path import PathOptions, cross_validate, glm_cross_validate, glm_path, path
 from jaxglm.api.scan import glm_scan, scan
+from jaxglm.api.streams import fit_chunks
 from jaxglm.api.tuning import tune_penalty
 from jaxglm.families import Extra, Family
 from jaxglm.inputs.options import Options
@@ -39,6 +40,7 @@ __all__ = [
     "elastic_net",
     "families",
     "fit",
+    "fit_chunks",
     "fit_many",
     "glm",
     "glm_cross_validate",

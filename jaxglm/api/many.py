@@ -2,8 +2,11 @@
 
 from typing import Any, Unpack
 
+from jax.sharding import Mesh
+
 from jaxglm.api.specification import Specification, from_arrays, from_formula
 from jaxglm.api.study import run_study
+from jaxglm.execution.mesh import on_mesh, spans_processes
 from jaxglm.execution.threads import eager_settings
 from jaxglm.families import Family
 from jaxglm.inference.replicas import Replicas
@@ -16,7 +19,13 @@ from jaxglm.results.responses import ResponseFits
 
 
 def fit_many(
-    X: Any, Y: Any, family: str | Family = "gaussian", *, intercept: bool = True, **options: Unpack[Options]
+    X: Any,
+    Y: Any,
+    family: str | Family = "gaussian",
+    *,
+    intercept: bool = True,
+    mesh: Mesh | None = None,
+    **options: Unpack[Options],
 ) -> Fits:
     """Fit one design to each column of `Y`.
 
@@ -28,19 +37,29 @@ def fit_many(
     response has its own extra parameters. The other arguments are those of `fit`.
     """
     options = given_options(options)
-    with eager_settings():
+    with eager_settings(), on_mesh(mesh):
         return _fit_many(from_arrays(X, None, family, intercept, options, many=True), Y, options)
 
 
-def glm_many(formula: str, data: Any, Y: Any, family: str | Family = "gaussian", **options: Unpack[Options]) -> Fits:
+def glm_many(
+    formula: str,
+    data: Any,
+    Y: Any,
+    family: str | Family = "gaussian",
+    *,
+    mesh: Mesh | None = None,
+    **options: Unpack[Options],
+) -> Fits:
     """`fit_many` with the design given by a formula such as `"~ treatment + batch"`, as in `glm`."""
     options = given_options(options)
-    with eager_settings():
+    with eager_settings(), on_mesh(mesh):
         return _fit_many(from_formula(formula, data, family, options, many=True), Y, options)
 
 
 def _fit_many(specification: Specification, Y: Any, options: Any) -> Fits:
     refuse(options, "fit_many or glm_many", "by", "shrink", "absorb")
+    if spans_processes():
+        raise ValueError("many responses need a mesh of one process: give each process its own columns and devices")
     if specification.family.response in ("classes", "ranks"):
         raise ValueError(f"many responses must be numbers, so they cannot use the {specification.family.name} family")
     responses = Matrix("Y", Y, specification.frame)

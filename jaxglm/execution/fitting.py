@@ -10,6 +10,7 @@ from jaxglm.designs import Dense
 from jaxglm.execution.bulky import MAX_CELLS, at_their_limit, find_bulky_separation, without_rows
 from jaxglm.execution.lanes import SUSPECT, fit_lanes
 from jaxglm.execution.limits import find_separations, limiting_problem
+from jaxglm.execution.mesh import local_mesh
 from jaxglm.execution.problem import Outcome, Problem, Table
 from jaxglm.execution.rowwise import map_rows
 from jaxglm.execution.separation import Separation
@@ -57,7 +58,7 @@ def _is_bulky(problem: Problem, groups: np.ndarray) -> np.ndarray:
 
 def _run(problem: Problem, groups: np.ndarray, controls: Controls, outcome: Outcome) -> None:
     tall = is_tall(problem.sizes[groups], problem.table.columns.width) & (controls.solver == "newton")
-    tall |= _is_bulky(problem, groups)
+    tall |= _is_bulky(problem, groups) | (len(problem.sizes) == 1 and local_mesh() is not None)
     for group in groups[tall]:
         fit_tall(problem, group, controls, outcome)
         problem.advance(1)
@@ -134,12 +135,13 @@ def _working_weights(family: Likelihood, y: Array, eta: Array, extra: Array) -> 
 def _with_working_metric(
     family: Likelihood, coef: np.ndarray, extra: np.ndarray, table: Table, bounds: np.ndarray | None = None
 ) -> Table:
-    bounds = np.array([0, len(table.y)]) if bounds is None else bounds
+    """Without `bounds` the table is part of one fit, and its metric is left unscaled."""
+    is_part, bounds = bounds is None, np.array([0, len(table.y)]) if bounds is None else bounds
     owner, groups = np.repeat(np.arange(len(coef)), np.diff(bounds)), map(slice, bounds, bounds[1:])
     eta = np.concatenate([own @ table.columns.matrix(rows) for own, rows in zip(coef, groups, strict=True)], 1)
     metric = map_rows(_working_weights, family, table.y, eta + table.offset.T, extra[owner].T)
     metric = np.nan_to_num(metric * table.weights) + 1e-300
-    return table._replace(metric=metric / np.bincount(owner, metric)[owner])
+    return table._replace(metric=metric if is_part else metric / np.bincount(owner, metric)[owner])
 
 
 def _reweight(problem: Problem, controls: Controls, outcome: Outcome) -> None:
@@ -158,7 +160,8 @@ def _reweight(problem: Problem, controls: Controls, outcome: Outcome) -> None:
                 hints=cast_floats(hints, problem.dtype),
             )
             weigh = functools.partial(_with_working_metric, model.family, coef, extra)
-            again = again.mapped(weigh) if len(groups) == 1 else again.replace(table=weigh(again.table, again.bounds))
+            is_spread = isinstance(again, SpreadProblem)
+            again = again.mapped(weigh) if is_spread else again.replace(table=weigh(again.table, again.bounds))
             better = Outcome.empty(again)
             _run(again, np.arange(len(groups)), controls.replace(solver="newton"), better)
             same_rank = (better.estimates.free == hints.free).all(1)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxglm.execution.bulky import at_their_limit, without_rows
 from jaxglm.execution.problem import Outcome, Problem
 from jaxglm.execution.separation import Separation
+from jaxglm.execution.shards import sharded
 from jaxglm.execution.tall import SpreadProblem
 from jaxglm.execution.tiles import Tiles
 from jaxglm.execution.tiling import Tiler, start_rows
@@ -27,7 +28,7 @@ def matrix_free(problem: Problem, controls: Controls) -> MatrixFree:
     if isinstance(problem, SpreadProblem):
         source = problem.source(False)
     else:
-        source = Tiles(Tiler(table, problem.dtype, False).tiles(len(free)), start_rows(table, problem.dtype))
+        source = sharded(Tiles(Tiler(table, problem.dtype, False).tiles(len(free)), start_rows(table, problem.dtype)))
     ridge = np.zeros(len(free), problem.dtype)
     if model.penalty is not None:
         own = ridge_curvature(model, column_moments(source, model))

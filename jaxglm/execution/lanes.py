@@ -7,11 +7,12 @@ import jax
 import numpy as np
 
 from jaxglm.execution.batches import tile_program
+from jaxglm.execution.dealing import run_tiles
 from jaxglm.execution.problem import Outcome, Problem
-from jaxglm.execution.threads import for_each, on_cpu
+from jaxglm.execution.threads import on_cpu
 from jaxglm.execution.widening import Widening
 from jaxglm.model import Controls
-from jaxglm.solvers.status import RUNNING
+from jaxglm.solvers.procedure import Estimate
 
 FIRST_TRY_STEPS = 40
 """The steps that a tile gives its lanes before leaving them to a more careful attempt."""
@@ -71,7 +72,7 @@ def _deal(groups: np.ndarray, needed: np.ndarray, shape: TileShape) -> Iterator[
 
 
 def fit_lanes(problem: Problem, groups: np.ndarray, controls: Controls, outcome: Outcome) -> None:
-    """Fit some groups. Each full tile leaves its slowest few, which are then dealt again together."""
+    """Fit some groups."""
     sizes, width = problem.sizes, problem.table.columns.width
     roomy = -(-max(width, problem.least_width) // 8) * 8
     if (sizes[groups] + 16).sum() * roomy * problem.model.family.width < _SMALL_CELLS:
@@ -84,7 +85,7 @@ def fit_lanes(problem: Problem, groups: np.ndarray, controls: Controls, outcome:
         controls = controls.replace(max_steps=np.minimum(controls.max_steps, FIRST_TRY_STEPS))
     settings = (widening.model, controls) if len(groups) <= shape.lanes else jax.device_put((widening.model, controls))
 
-    def fit(members: np.ndarray, stragglers: int) -> None:
+    def fit(members: np.ndarray, stragglers: np.int32) -> Estimate:
         lanes, owners, numbers = np.resize(members, shape.lanes), None, np.zeros(shape.chunks, int)
         if shape.ragged:  # spare chunks belong to no lane
             counts = np.append(needed[members], shape.chunks - needed[members].sum())
@@ -98,12 +99,8 @@ def fit_lanes(problem: Problem, groups: np.ndarray, controls: Controls, outcome:
             owners,
             widening.hints(problem.hints_of(lanes)),
             *settings,
-            np.int32(stragglers),
+            stragglers,
         )
-        outcome.store(members, widening.narrowed(found))
-        problem.advance(int((outcome.estimates.status[members] != RUNNING).sum()))
+        return widening.narrowed(found)
 
-    tiles = list(_deal(groups, needed[groups], shape))
-    for_each(lambda members: fit(members, len(members) // 10 if len(tiles) > 2 else 0), tiles)
-    slow = groups[outcome.estimates.status[groups] == RUNNING]
-    for_each(lambda members: fit(members, 0), list(_deal(slow, needed[slow], shape)))
+    run_tiles(problem, groups, lambda some: list(_deal(some, needed[some], shape)), fit, outcome)

@@ -9,12 +9,13 @@ import numpy as np
 from jaxglm.designs import Dense, Paired
 from jaxglm.execution.batches import tile_program
 from jaxglm.execution.columns import aligned_empty
+from jaxglm.execution.dealing import run_tiles
 from jaxglm.execution.lanes import FIRST_TRY_STEPS, SUSPECT, is_small, round_up
 from jaxglm.execution.problem import Outcome, Problem
-from jaxglm.execution.threads import for_each, on_cpu, spans
+from jaxglm.execution.threads import on_cpu, spans
 from jaxglm.model import Controls, Hints
 from jaxglm.rows import Rows, block_size
-from jaxglm.solvers.status import RUNNING
+from jaxglm.solvers.procedure import Estimate
 
 
 class Lanes(NamedTuple):
@@ -69,17 +70,14 @@ def fit_shared(problem: Problem, lanes_of: Callable[[np.ndarray], Lanes], contro
     hint_axes = Hints(0, None if common else 0, 0, 0, 0)
     settings, fit_tile = jax.device_put((model, controls)), tile_program(is_small(count * rows * parameters))
 
-    def fit(members: np.ndarray, stragglers: int) -> None:
+    def fit(members: np.ndarray, stragglers: np.int32) -> Estimate:
         filled = np.resize(members, lanes)
         values: Any = lanes_of(filled)._asdict()
         values["metric"] = values["weights"] > 0 if "metric" in own else None
         tile = fixed.replace(**{name: padded(values[name], weigh=name in ("weights", "metric")) for name in own})
         hints = problem.hints_of(filled)
         hints = hints.replace(free=hints.free[0]) if common else hints
-        outcome.store(members, fit_tile((row_axes, hint_axes), tile, None, hints, *settings, np.int32(stragglers)))
-        problem.advance(int((outcome.estimates.status[members] != RUNNING).sum()))
+        return fit_tile((row_axes, hint_axes), tile, None, hints, *settings, stragglers)
 
     groups = np.flatnonzero(problem.hints.total_weight)
-    for_each(lambda span: fit(groups[span], lanes // 10 if count > 2 * lanes else 0), spans(len(groups), lanes))
-    slow = np.flatnonzero(outcome.estimates.status == RUNNING)
-    for_each(lambda span: fit(slow[span], 0), spans(len(slow), lanes))
+    run_tiles(problem, groups, lambda some: [some[span] for span in spans(len(some), lanes)], fit, outcome)

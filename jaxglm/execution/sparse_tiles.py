@@ -13,7 +13,7 @@ _WASTE = 1 << 21
 """The empty slots that cost about as much as compiling for one more shape."""
 
 
-def _buckets(columns: Columns) -> list[tuple[np.ndarray | None, int]]:
+def buckets(columns: Columns) -> list[tuple[np.ndarray | None, int]]:
     """Rows (None for all) with similar numbers of entries, and the slots that they need."""
     thin = [run for run in columns.runs if isinstance(run, Thin)]
     fixed = sum(len(run.slots) for run in thin if isinstance(run, Coded))
@@ -39,7 +39,7 @@ def _buckets(columns: Columns) -> list[tuple[np.ndarray | None, int]]:
 def plan_tiles(columns: Columns, totals: int) -> list[tuple[Index, int, int]]:
     """Each tile's rows, length and slots. A tile is long enough to outweigh returning so many `totals`."""
     plan: list[tuple[Index, int, int]] = []
-    for members, slots in _buckets(columns):
+    for members, slots in buckets(columns):
         rows, workers = columns.rows if members is None else len(members), worker_count() if on_cpu() else 1
         longest = max(1 << 19 if on_cpu() else 1 << 27, 4 * totals) / (slots + 2)
         count = 1 if rows * slots < 1 << 16 else workers * int(np.ceil(rows / (workers * longest)))

@@ -1,9 +1,10 @@
 """JAX's settings for eager work, and threads that share that work among CPU cores."""
 
+import collections
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import jax
@@ -58,6 +59,21 @@ def for_each(function: Callable[[Task], None], tasks: Sequence[Task]) -> None:
     """`in_parallel`, for the side effects."""
     for _ in in_parallel(function, tasks):
         pass
+
+
+def pipelined(function: Callable[[Task], Result], tasks: Iterable[Task], ahead: int) -> Iterator[Result]:
+    """`in_parallel` over tasks that this thread goes on making, with at most `ahead` of them under way."""
+    run = eager_settings()(function)
+    pending: collections.deque[Future[Result]] = collections.deque()
+    try:
+        for task in tasks:
+            if len(pending) == ahead:
+                yield pending.popleft().result()
+            pending.append(_pool().submit(run, task))
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        wait([job for job in pending if not job.cancel()])
 
 
 def spans(count: int, size: int) -> list[slice]:

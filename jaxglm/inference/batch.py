@@ -58,6 +58,10 @@ class Batch:
         """Samples that between them hold every fit's rows, each marked with its group."""
         yield self.sample
 
+    def gathered(self, value: Any) -> list[Any]:
+        """A summary of this process's `parts`, listed with that of any other process's."""
+        return [value]
+
     def with_columns(self, columns: Columns) -> Self:
         """The same rows with another design."""
         sample = self.sample._replace(points=self.sample.points._replace(columns=columns))

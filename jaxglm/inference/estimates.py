@@ -25,7 +25,7 @@ from jaxglm.model import Controls, Model
 from jaxglm.solvers.status import Status
 
 Value = TypeVar("Value")
-_FROM_ROWS = ("nobs", "dispersion", "deviance", "null_deviance", "loglik", "filling", "excess")
+FROM_ROWS = ("nobs", "dispersion", "deviance", "null_deviance", "loglik", "filling", "excess")
 _STATUS_WORDS = np.array([status.name.lower() for status in Status], object)
 
 
@@ -114,7 +114,7 @@ class Estimates:
 
     def forget_rows(self) -> None:
         """Compute what needs the training rows, then let them go."""
-        for name in _FROM_ROWS:
+        for name in FROM_ROWS:
             getattr(self, name)
         self._batch = None
 
@@ -129,7 +129,7 @@ class Estimates:
         groups = np.array([group])
         outcome, batch = self.predictor.outcome.take(groups), self._batch and self.batch.alone(group)
         alone = Estimates(self.model, outcome, batch, self.controls, self.covariance)
-        known = {name: vars(self)[name] for name in _FROM_ROWS if vars(self).get(name) is not None}
+        known = {name: vars(self)[name] for name in FROM_ROWS if vars(self).get(name) is not None}
         vars(alone).update({name: values[groups] for name, values in known.items()})
         return alone
 
@@ -291,7 +291,7 @@ class Estimates:
 
     @lazy
     def nobs(self) -> np.ndarray:
-        return _whole_if_possible(self.batch.nobs())
+        return whole_if_possible(self.batch.nobs())
 
     @lazy
     def df_model(self) -> np.ndarray:
@@ -367,5 +367,6 @@ def check_level(level: float) -> float:
     return level
 
 
-def _whole_if_possible(values: np.ndarray) -> np.ndarray:
+def whole_if_possible(values: np.ndarray) -> np.ndarray:
+    """Counts as integers, unless frequency weights make them fractional."""
     return values.astype(int) if (values % 1 == 0).all() and values.max() < 2**53 else values

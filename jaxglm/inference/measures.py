@@ -58,22 +58,28 @@ def total(measure: Measure, predictor: Predictor, batch: Batch, dispersion: np.n
             values = map_rows(_of_rows, family, sample.y[rows], piece.eta, piece.extra, spread, static=(measure,))
             values = values * sample.freq_weights[rows]
             np.add.at(totals, piece.groups, values if len(piece.groups) > 1 else values.sum())
-    return np.where(predictor.has_estimate, totals, np.nan)
+    return np.where(predictor.has_estimate, sum(batch.gathered(totals)), np.nan)
 
 
 def null_deviance(predictor: Predictor, batch: Batch) -> np.ndarray:
-    """The deviance with intercepts and offsets alone, and with the extras that shape the deviance held."""
+    """The deviance of the `null_predictor`."""
+    batch = batch.with_columns(Columns([1.0], len(batch.sample.y)))
+    return total(deviance, null_predictor(predictor, batch), batch)
+
+
+def null_predictor(predictor: Predictor, batch: Batch) -> Predictor:
+    """The fit to a column of ones and the offsets, with the extras that shape the deviance held."""
     family, layout = predictor.model.family, predictor.model.layout
     has_intercept = (layout.uses & layout.intercept).any(1, keepdims=True)
     model = Model(family, Layout(has_intercept, np.ones(1, bool), layout.precision[:1] * 0, True))
-    batch, hints = batch.with_columns(Columns([1.0], len(batch.sample.y))), {}
+    hints = {}
     params = np.concatenate([np.zeros((batch.count, family.width)), predictor.extra], 1)
     if not has_intercept.any():
-        return total(deviance, Predictor(model, Outcome.at(model, params)), batch)
+        return Predictor(model, Outcome.at(model, params))
     if family.null_holds_extras:
         hints = {
             "free": np.broadcast_to(np.arange(params.shape[1]) < family.width, params.shape),
             "extra": predictor.extra,
         }
     outcome = dataclasses.replace(batch, progress=False).fit(model, Controls.of(batch.dtype, "newton"), **hints)
-    return total(deviance, Predictor(model, outcome), batch)
+    return Predictor(model, outcome)

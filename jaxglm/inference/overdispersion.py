@@ -38,7 +38,7 @@ def excess_sums(predictor: Predictor, batch: Batch) -> np.ndarray | None:
             weights = sample.weights[piece.rows] * sample.trials[piece.rows]
             shares = map_rows(_shares, family, sample.y[piece.rows], piece.eta, piece.extra, weights)
             sums += group_sums(shares, sample.freq_weights[piece.rows], piece.groups, batch.count)
-    return np.where(predictor.has_estimate[:, None], sums, np.nan)
+    return np.where(predictor.has_estimate[:, None], sum(batch.gathered(sums)), np.nan)
 
 
 @np.errstate(all="ignore")

@@ -51,7 +51,7 @@ def filling(covariance: Covariance, predictor: Predictor, batch: Batch, rank: np
     """Shape (groups, R, R), for a root of R rows."""
     root, bread = np.nan_to_num(predictor.outcome.estimates.root), None
     if covariance.kind == "observed":
-        observed = _whitened_sum(lambda: _curvatures(predictor, batch), root)
+        observed = _whitened_sum(lambda: _curvatures(predictor, batch), root, batch.gathered)
         values, vectors = np.linalg.eigh(np.nan_to_num(observed) + np.eye(root.shape[1]) * ~root.any(2)[:, None])
         bread = vectors / np.where(values > 0, values, np.nan)[:, None] @ vectors.mT
         if not covariance.is_robust:
@@ -59,7 +59,7 @@ def filling(covariance: Covariance, predictor: Predictor, batch: Batch, rank: np
     if covariance.clustered:
         meat = _clustered(predictor, batch, root)
     else:
-        meat = _whitened_sum(lambda: _scores(covariance.kind, predictor, batch), root)
+        meat = _whitened_sum(lambda: _scores(covariance.kind, predictor, batch), root, batch.gathered)
     if covariance.kind == "HC1":
         nobs = batch.nobs()
         meat *= np.where(nobs > rank, nobs / (nobs - rank), np.nan)[:, None, None]
@@ -87,10 +87,12 @@ def _scores(kind: str, predictor: Predictor, batch: Batch) -> Iterator[Pair]:
             yield scores, scores, rows.piece.groups
 
 
-def _whitened_sum(pairs: Callable[[], Iterator[Pair]], root: np.ndarray) -> np.ndarray:
+def _whitened_sum(
+    pairs: Callable[[], Iterator[Pair]], root: np.ndarray, gathered: Callable[[Any], list[Any]] = lambda own: [own]
+) -> np.ndarray:
     """`root @ (the sum of each group's outer products) @ root.T`."""
     if root.shape[1] == root.shape[2]:
-        plain = _outer_sum(pairs(), root.shape[:2])
+        plain: Any = sum(gathered(_outer_sum(pairs(), root.shape[:2])))
         whitened = root @ plain @ root.mT
         terms = (abs(root) @ np.sqrt(abs(plain.diagonal(0, 1, 2)))[..., None])[..., 0] ** 2
         typical = abs(whitened.diagonal(0, 1, 2)).max(1, keepdims=True)
@@ -101,7 +103,7 @@ def _whitened_sum(pairs: Callable[[], Iterator[Pair]], root: np.ndarray) -> np.n
         first = apply_by_group(root, groups, left)
         return first, first if right is left else apply_by_group(root, groups, right), groups
 
-    return _outer_sum((whiten(*pair) for pair in pairs()), root.shape[:2])
+    return np.sum(gathered(_outer_sum((whiten(*pair) for pair in pairs()), root.shape[:2])), 0)
 
 
 def _outer_sum(pairs: Iterator[Pair], shape: tuple[int, ...]) -> np.ndarray:
@@ -142,8 +144,19 @@ class _ClusterSums:
         example = np.zeros(merged.max() + 1, int)
         example[merged] = np.arange(len(merged))
         adding = scipy.sparse.csc_array((np.ones(len(merged)), merged, np.arange(len(merged) + 1)))
-        stack = scipy.sparse.vstack if scipy.sparse.issparse(self.sums[0]) else np.concatenate
-        self.codes, self.groups, self.sums = [codes[example]], [groups[example]], [adding @ stack(self.sums)]
+        is_sparse = any(map(scipy.sparse.issparse, self.sums))  # chunks of one stream may differ
+        sums = (
+            scipy.sparse.vstack([*map(scipy.sparse.csr_array, self.sums)]) if is_sparse else np.concatenate(self.sums)
+        )
+        self.codes, self.groups, self.sums = [codes[example]], [groups[example]], [adding @ sums]
+
+    def gather(self, batch: Batch) -> "_ClusterSums":
+        """Take in the sums of any other processes, whose rows may lie in the same clusters."""
+        every = batch.gathered((self.codes, self.groups, self.sums))
+        self.codes, self.groups, self.sums = (
+            [part for own in lists for part in own] for lists in zip(*every, strict=True)
+        )
+        return self
 
     def meat(self, root: np.ndarray) -> np.ndarray:
         """The whitened outer products of the totals, times G / (G - 1)."""
@@ -162,5 +175,5 @@ def _clustered(predictor: Predictor, batch: Batch, root: np.ndarray) -> np.ndarr
             scores = apply_by_group(root, rows.piece.groups, scores) if is_short else scores
             for way, codes in zip(ways, sample.clusters, strict=True):
                 way.add(codes[rows.piece.rows], rows.piece.groups, scores)
-    meats = [way.meat(np.eye(root.shape[1])[None] if is_short else root) for way in ways]
+    meats = [way.gather(batch).meat(np.eye(root.shape[1])[None] if is_short else root) for way in ways]
     return meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2]

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.alerts import nearest
+from jaxglm.inputs.parquet import ParquetFiles, is_path
 from jaxglm.inputs.variables import Variable, read_variable
 
 
@@ -32,9 +33,11 @@ class Frame:
     """Reads columns as they are asked for, and checks that they and any loose arrays line up."""
 
     def __init__(self, data: Any, rows: int | None = None) -> None:
+        data = ParquetFiles(data) if is_path(data) else data
         if not is_frame(data):
             raise TypeError(
-                f"data must be a pandas, polars or Arrow table, or a dict of columns, not {type(data).__name__}"
+                f"data must be a pandas, polars or Arrow table, a dict of columns, or a Parquet path, "
+                f"not {type(data).__name__}"
             )
         self.library = "pandas"
         self.index = data.index if isinstance(data, pd.DataFrame) else None
@@ -42,7 +45,9 @@ class Frame:
             data = nw.from_native(data)
             data = data.collect() if isinstance(data, nw.LazyFrame) else data
             self.library = str(data.implementation)
-        self._data = _repeat_single_values(data) if isinstance(data, Mapping) else data
+        self._data = (
+            _repeat_single_values(data) if isinstance(data, Mapping) and not isinstance(data, ParquetFiles) else data
+        )
         keys = list(data.keys() if isinstance(data, Mapping) else data.columns)
         self._keys = {str(key): key for key in keys}
         self._counts = Counter(map(str, keys))

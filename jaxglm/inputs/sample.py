@@ -21,7 +21,11 @@ from jaxglm.inputs.recipe import Offsets, Points, Recipe, complete_rows
 from jaxglm.inputs.response import read_response
 from jaxglm.inputs.variables import Variable
 
-_MULTIPLIERS = ("weights", "freq_weights", "trials")
+MULTIPLIERS = ("weights", "freq_weights", "trials")
+
+
+class NoRowsError(ValueError):
+    """Every complete row has a weight of zero."""
 
 
 class Sample(NamedTuple):
@@ -96,7 +100,7 @@ def read_sample(
 ) -> tuple[Sample, Likelihood, Provenance]:
     """Read the training rows. This teaches the recipe its levels and groups, and the family its classes."""
     given: Any = options
-    multipliers = {name: frame.option(name, given[name]) for name in _MULTIPLIERS if name in options}
+    multipliers = {name: frame.option(name, given[name]) for name in MULTIPLIERS if name in options}
     names, labels, by_name = read_by(frame, options["by"]) if "by" in options else ([], [], False)
     absorbed = read_by(frame, options["absorb"], "absorb") if "absorb" in options else ([], [], False)
     clusters = read_by(frame, options["cluster"], "cluster")[1] if "cluster" in options else []
@@ -120,7 +124,7 @@ def read_sample(
             + (f"all {frame.rows:,} have missing values ({listing(gaps)})" if gaps else "the data are empty")
         )
 
-    factors = {name: _multiplier(variable.take(index)) for name, variable in multipliers.items()}
+    factors = {name: read_multiplier(variable.take(index)) for name, variable in multipliers.items()}
     response, positions = source.evaluate(index, rows) if source else (None, index)
     counted = np.ones(rows, bool)
     for factor in factors.values():
@@ -134,7 +138,7 @@ def read_sample(
             )
             counted &= ~unexposed
     if not counted.any():
-        raise ValueError("no rows are left to fit: every row has a weight, a number of trials or an exposure of zero")
+        raise NoRowsError("no rows are left to fit: every row has a weight, a number of trials or an exposure of zero")
 
     kept = None if counted.all() else np.flatnonzero(counted)
     count = rows if kept is None else len(kept)
@@ -186,7 +190,7 @@ def read_sample(
         complete, kept, TiledColumns(complete.columns, kept, dtype) if tiled else complete.columns.copied(kept, dtype)
     )
     idle = None if kept is None else np.flatnonzero(~counted)
-    weights, freq_weights, trials = (factors.get(name, constant(1, count)) for name in _MULTIPLIERS)
+    weights, freq_weights, trials = (factors.get(name, constant(1, count)) for name in MULTIPLIERS)
     source_rows = index if kept is None else kept if index is None else index[kept]
     sample = Sample(
         points,
@@ -207,7 +211,8 @@ def read_sample(
     return sample, family, Provenance(None, event, frame.rows - rows, rows - count, frame.rows)
 
 
-def _multiplier(variable: Variable) -> np.ndarray:
+def read_multiplier(variable: Variable) -> np.ndarray:
+    """Weights or trials."""
     values = variable.numbers()
     variable.require((values >= 0) & (values < np.inf), "finite and not negative")
     return values

@@ -89,6 +89,8 @@ def as_array(title: str, values: Any) -> np.ndarray:
 
 def read_variable(title: str, values: Any) -> Variable:
     """Read an array, a list, or a pandas, polars or Arrow series."""
+    if isinstance(values, Variable):
+        return values
     if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         return _from_pandas(title, pd.Series(values, copy=False))
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:

@@ -17,8 +17,10 @@ from jaxglm.inference.prediction import Predictions
 from jaxglm.inference.prediction_limits import describe, prediction_limits
 from jaxglm.inference.rereading import with_training_rows
 from jaxglm.inference.responses import Responses, locate
+from jaxglm.inputs.chunks import in_parts
 from jaxglm.inputs.encoders import Term
 from jaxglm.inputs.frames import Frame
+from jaxglm.inputs.parquet import is_path
 from jaxglm.inputs.recipe import Points, Recipe
 from jaxglm.inputs.response import response_values
 from jaxglm.inputs.sample import Provenance
@@ -248,6 +250,8 @@ class Results(Generic[Number, Word]):
             raise ValueError(f"unseen must be 'error' or 'pooled', not {given['unseen']!r}")
         if data is None:
             return self._evaluate_training_rows(predict)
+        if is_path(data) and not given:
+            return np.concatenate([self._evaluate(part, given, predict) for part in in_parts(self._study.recipe, data)])
         estimates = self._study.estimates
         points, index, rows = self._study.recipe.points(data, self.family, given, routed=self._group is None)
         if self._group is not None and estimates.count > 1:

@@ -71,7 +71,7 @@ def _decrement_of_unit_move(state: NewtonState) -> float:
 
 def _close_in(newton: Newton, state: NewtonState, kind: Curvature, gauge: float) -> tuple[NewtonState, Curvature]:
     tol, information = float(newton.controls.tol), newton.objective.information
-    cheap = len(state.trial) <= _FEW_PARAMETERS or not newton.objective.exact_hessian
+    cheap = len(state.trial) <= _FEW_PARAMETERS or not newton.objective.exact_hessian or newton.objective.source.is_slow
     while True:
         kind = Curvature.OBSERVED if cheap and kind is Curvature.NONE else kind
         state = newton.step(state, kind)

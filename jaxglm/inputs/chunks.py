@@ -1,0 +1,207 @@
+"""Reading a source of chunks again and again, and making sure that it gives the same rows each time."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from jaxglm.alerts import listing
+from jaxglm.execution.progress import Passes
+from jaxglm.inputs.formulas import FormulaEncoder
+from jaxglm.inputs.frames import Frame
+from jaxglm.inputs.groups import read_by
+from jaxglm.inputs.parquet import ParquetFiles
+from jaxglm.inputs.recipe import Offsets, Recipe, complete_rows
+from jaxglm.inputs.records import Key, Records, checksum, recut
+from jaxglm.inputs.sample import MULTIPLIERS
+from jaxglm.inputs.variables import Variable
+
+PER_ROW = (*MULTIPLIERS, "offset", "exposure", "cluster", "zero")
+MATRICES = ("X", "zero")
+_SAME_ROWS = "It must give the same rows, in the same chunks, on every pass"
+
+
+class Chunk(NamedTuple):
+    """Some rows, as `fit` or `glm` would take them."""
+
+    title: str
+    data: Any
+    y: Any
+    options: Mapping[str, Any]
+
+
+Source = Callable[[Collection[str]], Iterable[Chunk]]
+"""Starts a pass. It is told which of a formula's columns are wanted."""
+Schema = dict[Key, tuple[str, str]]
+"""Each variable's title, and the kind of values that it holds."""
+
+
+@contextlib.contextmanager
+def naming(title: str) -> Iterator[None]:
+    """Say where bad input was found."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise (TypeError if isinstance(error, TypeError) else ValueError)(f"in {title}, {error}") from error
+
+
+def array_chunks(chunks: Any, options: Mapping[str, Any]) -> Iterator[Chunk]:
+    """One pass over the function that `fit_chunks` was given."""
+    if not callable(chunks):
+        raise TypeError(
+            f"chunks must be a function that starts the chunks afresh, not a {type(chunks).__name__}: the rows are "
+            "read several times. Pass the generator function itself without calling it, or lambda: a_list"
+        )
+    for number, chunk in enumerate(chunks()):
+        own = dict(zip("Xy", chunk, strict=True)) if isinstance(chunk, tuple | list) and len(chunk) == 2 else chunk
+        if not isinstance(own, Mapping) or not {"X", "y"} <= set(own):
+            raise TypeError(f"chunk {number} must be a pair (X, y), or a dict with the keys 'X' and 'y'")
+        given = {name: value for name, value in own.items() if name not in ("X", "y") and value is not None}
+        for name in given:
+            if name not in PER_ROW:
+                raise TypeError(
+                    f"chunk {number} has the key {name!r}; beside X and y it may have {listing(PER_ROW, 9)}"
+                )
+            if name in options:
+                raise TypeError(f"{name} is given both as an option and in chunk {number}")
+        yield Chunk(f"chunk {number}", own["X"], own["y"], {**options, **given})
+
+
+def in_parts(recipe: Recipe, paths: Any) -> Iterator[dict[str, Any]]:
+    """The columns of some Parquet files that a prediction may need, a batch of rows at a time."""
+    files = ParquetFiles(paths)
+    labelled = (own.names for own in (recipe.grouping, recipe.absorbed) if own is not None)
+    lists = [*(getattr(encoder, "names", None) for encoder in recipe.encoders), *labelled]
+    lists += [recipe.sources.get("offset"), recipe.sources.get("exposure")]
+    wanted = {name for names in lists if names for name in np.atleast_1d(names).tolist()}
+    return (columns for _, columns in files.batches([name for name in files if name in wanted] or files.names[:1]))
+
+
+def check_schemas(title: str, schema: Schema, first_title: str, first: Schema) -> None:
+    """Refuse rows whose variables are not like those of the first."""
+    for key in {**first, **schema}:
+        name = (schema.get(key) or first[key])[0]
+        found, wanted = (own[key][1] if key in own else "nothing" for own in (schema, first))
+        if found != wanted:
+            raise ValueError(f"{name} holds {found} in {title}, but {wanted} in {first_title}")
+
+
+def _kind(variable: Variable) -> str:
+    values = variable.values
+    if values.ndim == 1:
+        return variable.kind
+    return f"{values.shape[1]} {'sparse' if scipy.sparse.issparse(values) else 'dense'} columns"
+
+
+def _hashed(labels: Variable) -> Variable:
+    """Codes that agree between chunks and processes, with no table of labels. Whole numbers cannot collide."""
+    values = labels.values
+    if labels.kind != "numbers":
+        codes = pd.util.hash_pandas_object(pd.Series(values), index=False).to_numpy()
+    elif values.dtype.kind == "f":
+        is_whole = (values % 1 == 0) & (abs(values) < 2.0**63)
+        codes = np.where(is_whole, values.astype(np.int64), values.astype(float).view(np.int64))
+    else:
+        codes = values.astype(np.int64)
+    return Variable(labels.title, codes.view(np.int64))
+
+
+class Reader:
+    """The complete rows of this process's chunks. Its counts are known once the first pass has ended."""
+
+    def __init__(self, source: Source, recipe: Recipe, passes: Passes) -> None:
+        self.source, self.recipe, self.passes = source, recipe, passes
+        self.formulas = [own for own in (*recipe.encoders, recipe.response) if isinstance(own, FormulaEncoder)]
+        self.names = list(dict.fromkeys(name for encoder in self.formulas for name in encoder.names))
+        self.first: tuple[str, Schema] | None = None
+        self.input_rows: int | None = None
+        self._seen: list[tuple[str, dict[Key, int]]] = []
+        self._with_gaps: set[str] = set()
+
+    def records(self, names: Collection[str] | None = None) -> Iterator[Records]:
+        """One pass. If only some `names` are wanted, it reads no others but those that decide which rows count."""
+        if names is not None and self.input_rows is not None:
+            return recut(self._pass([name for name in self.names if name in names or name in self._with_gaps]))
+        return recut(self._pass(self.names))
+
+    def _pass(self, names: list[str]) -> Iterator[Records]:
+        is_first, rows, count = self.input_rows is None, 0, 0
+        self._seen = [] if is_first else self._seen
+        self.passes.start(self.input_rows)
+        for count, chunk in enumerate(self.source(names), 1):
+            with naming(chunk.title):
+                records = self._read(chunk, names)
+            rows += records.rows
+            self.passes.advance(records.rows)
+            variables, index = records.variables, complete_rows(records.variables.values())
+            gaps = {key: variable.missing for key, variable in variables.items() if variable.missing is not None}
+            records = records if index is None else records.take(index)
+            sums = {key: checksum(variable.values) for key, variable in records.variables.items()}
+            if is_first:
+                self._seen.append((chunk.title, sums))
+                self._with_gaps |= {name for role, name in gaps if role == "column"}
+            else:
+                self._check_unchanged(count - 1, chunk.title, sums)
+            if records.rows:
+                self._check_schema(records, is_whole=len(names) == len(self.names))
+                hashed = {key: _hashed(own) for key, own in records.variables.items() if key[0] == "cluster"}
+                yield records._replace(variables=records.variables | hashed)
+        if count < len(self._seen):
+            raise ValueError(
+                f"the source changed between passes: it now ends before {self._seen[count][0]}. {_SAME_ROWS}"
+            )
+        self.input_rows = rows
+
+    def _read(self, chunk: Chunk, names: list[str]) -> Records:
+        options, roles = chunk.options, {}
+        if self.formulas:
+            frame = Frame(chunk.data)
+        elif is_empty(chunk):
+            return Records(chunk.title, {}, 0)
+        else:
+            frame, inputs = self.recipe.read(chunk.data, options.get("zero"))
+            roles = dict(zip(MATRICES, inputs, strict=False)) | {"y": [frame.loose("y", chunk.y)]}
+            if ("zero" in options) != self.recipe.has_zero_matrix:
+                raise ValueError("zero must be given in every chunk, or in none")
+        variables = {("column", name): frame.column(name) for name in names}
+        roles |= {name: [frame.option(name, options[name])] for name in MULTIPLIERS if name in options}
+        roles |= {name: read_by(frame, options[name], name)[1] for name in ("cluster", "by") if name in options}
+        roles |= Offsets.read(frame, options.get("offset"), options.get("exposure"))._asdict()
+        numbered = {(role, number): own for role, listed in roles.items() for number, own in enumerate(listed)}
+        return Records(chunk.title, variables | numbered, frame.rows)
+
+    def _check_unchanged(self, number: int, title: str, sums: dict[Key, int]) -> None:
+        if number >= len(self._seen):
+            raise ValueError(f"the source changed between passes: {title} has rows that are new. {_SAME_ROWS}")
+        old_title, old = self._seen[number]
+        if title != old_title or bool(sums) != bool(old) or any(old.get(key) != own for key, own in sums.items()):
+            culprit = title if title == old_title else f"{old_title} or {title}"
+            raise ValueError(f"the source changed between passes: {culprit} is not what it was. {_SAME_ROWS}")
+
+    def _check_schema(self, records: Records, is_whole: bool) -> None:
+        if is_whole:
+            schema = {key: (variable.title, _kind(variable)) for key, variable in records.variables.items()}
+            self.first = self.first or (records.title, schema)
+            check_schemas(records.title, schema, *self.first)
+
+
+def is_empty(chunk: Chunk) -> bool:
+    """Whether a chunk of arrays has no rows, in which case its shape says nothing."""
+    return all(np.shape(values)[:1] == (0,) for values in (chunk.y, chunk.data))
+
+
+def peeked(start: Callable[[], Iterator[Chunk]]) -> tuple[Chunk, Source]:
+    """The first chunk with rows, or else the last, and a source whose first pass goes on from that look."""
+    chunks, seen = start(), []
+    for chunk in chunks:
+        seen.append(chunk)
+        if not is_empty(chunk):
+            break
+    if not seen:
+        raise ValueError("chunks() gave no chunks; a process with no rows must still give one, with an empty X and y")
+    begun = [itertools.chain(seen, chunks)]
+    return seen[-1], lambda _: begun.pop() if begun else start()
