@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, Unpack
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
 
@@ -99,8 +100,8 @@ def _check_streamed(options: Options, where: str, remedy: str) -> None:
     refuse(options, where, "by")
     _refuse_held_rows(options, where)
     for name in PER_ROW:
-        source = options.get(name)
-        listed: Any = source if isinstance(source, list | tuple) else [source]
+        source: Any = options.get(name)
+        listed = source if isinstance(source, list | tuple) else [source]
         if not (all(isinstance(part, str) for part in listed) or np.ndim(source) == 0):
             raise ValueError(f"{name} cannot be given as values with {where}: {remedy}")
 
@@ -149,7 +150,9 @@ def _prepared(specification: Specification, census: Census, options: Options) ->
 def _check_agreement(prepared: Prepared, options: Options) -> None:
     """Processes that were asked for different fits would wait for different exchanges, or mix their sums."""
     shared = {name: value for name, value in options.items() if name not in (*PER_ROW, "by", "progress", "solver")}
-    own = {"columns": prepared.names, "family": str(prepared.model.family)} | {k: repr(v) for k, v in shared.items()}
+    family = prepared.model.family
+    shared |= {"columns": prepared.names, "family": (str(family), jax.tree.leaves(family))}
+    own = {name: repr(value) for name, value in shared.items()}
     for process, other in enumerate(gathered(own)):
         if differing := [name for name in own | other if own.get(name) != other.get(name)]:
             raise ValueError(

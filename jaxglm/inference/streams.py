@@ -71,7 +71,7 @@ class Digest:
 
     def __init__(self, read: Callable[[], Iterator[Sample]], family: Likelihood) -> None:
         self._read, self.family = read, family
-        self._totals: np.ndarray | None = None
+        self._totals: Any = None
 
     def read(self) -> Iterator[Sample]:
         """One pass."""
@@ -138,7 +138,7 @@ def measure_together(estimates: Estimates, digest: Digest) -> None:
     own: list[Any] = [0] * len(jobs)
     for values in pipelined(of_part, batch.parts(), worker_count()):
         own = list(map(np.add, own, values))
-    found = {name: sum(values) for name, *values in zip(jobs, *gathered(own), strict=True)}
+    found: dict[str, Any] = {name: sum(values) for name, *values in zip(jobs, *gathered(own), strict=True)}
     if family.has_deviance:
         (score, size), ended = found.pop("null_scores"), null.outcome.estimates
         vanishes = (abs(score) <= np.finfo(batch.dtype).eps ** 0.55 * size)[ended.free[0]].all()
@@ -157,7 +157,7 @@ def joined_groups(
     outcome = Outcome.at(model, np.full((count, size), np.nan), Status.NO_DATA)
     known = {name: getattr(own, name) for name in FROM_ROWS} if own else {}
     statistics: dict[str, Any] = {"nobs": np.zeros(count)}
-    for groups, (part, computed) in zip(places, gathered((own and own.predictor.outcome, known)), strict=True):
+    for groups, (part, computed) in zip(places, gathered((own.predictor.outcome if own else None, known)), strict=True):
         if part is not None:
             outcome.absorb(groups, part)
         for name, values in computed.items():

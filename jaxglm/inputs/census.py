@@ -92,16 +92,20 @@ class _Sampler:
         """The rows that chance must not leave out."""
         counted, response = np.flatnonzero(_weights(records)), plain_response(self.reader, records)
         for encoder in self.reader.formulas:
-            for factor in factors_of(encoder) if encoder is not self.reader.recipe.response or response is None else ():
-                if isinstance(values := evaluate(encoder, factor, records), pd.Categorical):
+            is_left = encoder is self.reader.recipe.response
+            for factor in factors_of(encoder) if response is None or not is_left else ():
+                values = evaluate(encoder, factor, records)
+                if is_left:
+                    response = Variable(f"the response {factor.expr!r}", values)
+                elif isinstance(values, pd.Categorical):
                     yield _first_of_each(factor.expr, values)
-        if not len(counted):
+        if not len(counted) or response is None:
             return
         every = slice(None) if len(counted) == records.rows else counted
-        for variable in records.variables.values():
+        for variable in (response, *records.variables.values()):
             if variable.values.ndim == 1 and variable.kind == "numbers":
                 yield counted[[variable.values[every].argmin(), variable.values[every].argmax()]]
-        if response is None:
+        if response.values.ndim > 1:  # which is refused once the sample is read
             yield counted[:1]
         elif response.kind != "numbers" or self.family.response in ("classes", "ranks"):
             yield counted[_first_of_each(response.title, response.values[every])]
@@ -151,12 +155,13 @@ def take_census(reader: Reader, family: Likelihood) -> Census:
             weights = _weights(records)
             sampler.add(_Draw(records, random.random(records.rows)))
         nobs = [variable.numbers()[weights > 0].sum() for variable in records.role("freq_weights")]
-        counts += [records.rows, (counted := np.count_nonzero(weights)), nobs[0] if nobs else counted, weights.sum()]
+        counted = np.count_nonzero(weights)
+        counts += np.array([records.rows, counted, nobs[0] if nobs else counted, weights.sum()])
 
     schemas = _present(gathered(reader.first and (f"process {jax.process_index()}", reader.first[1])))
     for schema in schemas:
         check_schemas(*schema, *schemas[0])
-    replies = gathered((sampler.draws, [reader.input_rows, *counts]))
+    replies = gathered((sampler.draws, np.array([reader.input_rows, *counts])))
     sampler.draws = [draw for draws, _ in replies for draw in draws]
     sampler.cutoff = 1.0
     sampler.merge()

@@ -22,7 +22,7 @@ from jaxglm.inputs.variables import Variable
 
 PER_ROW = (*MULTIPLIERS, "offset", "exposure", "cluster", "zero")
 MATRICES = ("X", "zero")
-_SAME_ROWS = "It must give the same rows, in the same chunks, on every pass"
+_CHANGED = "the source changed between passes: {}. It must give the same rows, in the same chunks, every time"
 
 
 class Chunk(NamedTuple):
@@ -132,29 +132,33 @@ class Reader:
         is_first, rows, count = self.input_rows is None, 0, 0
         self._seen = [] if is_first else self._seen
         self.passes.start(self.input_rows)
-        for count, chunk in enumerate(self.source(names), 1):
-            with naming(chunk.title):
-                records = self._read(chunk, names)
-            rows += records.rows
-            self.passes.advance(records.rows)
-            variables, index = records.variables, complete_rows(records.variables.values())
-            gaps = {key: variable.missing for key, variable in variables.items() if variable.missing is not None}
-            records = records if index is None else records.take(index)
-            sums = {key: checksum(variable.values) for key, variable in records.variables.items()}
+        # Where a file's batches end depends on the columns that are read, so a file is checked as a whole.
+        for count, (title, chunks) in enumerate(itertools.groupby(self.source(names), lambda chunk: chunk.title), 1):
+            sums: dict[Key, int] = {}
+            for chunk in chunks:
+                with naming(title):
+                    records = self._read(chunk, names)
+                rows += records.rows
+                self.passes.advance(records.rows)
+                if (records := self._complete(records)).rows:
+                    self._check_schema(records, is_whole=len(names) == len(self.names))
+                    variables = records.variables
+                    sums = {key: checksum(own.values, sums.get(key, 0)) for key, own in variables.items()}
+                    hashed = {key: _hashed(own) for key, own in variables.items() if key[0] == "cluster"}
+                    yield records._replace(variables=variables | hashed)
             if is_first:
-                self._seen.append((chunk.title, sums))
-                self._with_gaps |= {name for role, name in gaps if role == "column"}
+                self._seen.append((title, sums))
             else:
-                self._check_unchanged(count - 1, chunk.title, sums)
-            if records.rows:
-                self._check_schema(records, is_whole=len(names) == len(self.names))
-                hashed = {key: _hashed(own) for key, own in records.variables.items() if key[0] == "cluster"}
-                yield records._replace(variables=records.variables | hashed)
+                self._check_unchanged(count - 1, title, sums)
         if count < len(self._seen):
-            raise ValueError(
-                f"the source changed between passes: it now ends before {self._seen[count][0]}. {_SAME_ROWS}"
-            )
+            raise ValueError(_CHANGED.format(f"it now ends before {self._seen[count][0]}"))
         self.input_rows = rows
+
+    def _complete(self, records: Records) -> Records:
+        gaps = {key: variable for key, variable in records.variables.items() if variable.missing is not None}
+        self._with_gaps |= {name for role, name in gaps if role == "column"}
+        index = complete_rows(gaps.values())
+        return records if index is None else records.take(index)
 
     def _read(self, chunk: Chunk, names: list[str]) -> Records:
         options, roles = chunk.options, {}
@@ -176,11 +180,10 @@ class Reader:
 
     def _check_unchanged(self, number: int, title: str, sums: dict[Key, int]) -> None:
         if number >= len(self._seen):
-            raise ValueError(f"the source changed between passes: {title} has rows that are new. {_SAME_ROWS}")
-        old_title, old = self._seen[number]
-        if title != old_title or bool(sums) != bool(old) or any(old.get(key) != own for key, own in sums.items()):
-            culprit = title if title == old_title else f"{old_title} or {title}"
-            raise ValueError(f"the source changed between passes: {culprit} is not what it was. {_SAME_ROWS}")
+            raise ValueError(_CHANGED.format(f"{title} has rows that are new"))
+        old = self._seen[number][1]
+        if bool(sums) != bool(old) or not sums.items() <= old.items():
+            raise ValueError(_CHANGED.format(f"{title} is not what it was"))
 
     def _check_schema(self, records: Records, is_whole: bool) -> None:
         if is_whole:

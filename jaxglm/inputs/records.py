@@ -11,10 +11,11 @@ import scipy.sparse
 
 from jaxglm.alerts import listing
 from jaxglm.execution.blocks import Index
-from jaxglm.execution.threads import spans
+from jaxglm.execution.threads import on_cpu, spans
 from jaxglm.inputs.variables import Variable, used_levels
 from jaxglm.rows import block_size
 
+PART_CELLS = 1 << 22
 Key = tuple[str, Any]
 """A role, such as "column", "X" or "offset", and a name or a number within it."""
 
@@ -51,17 +52,17 @@ class Records(NamedTuple):
         return Records(self.title, {key: take(variable) for key, variable in self.variables.items()}, rows)
 
 
-def checksum(values: Any) -> int:
-    """A number that changes when any value does."""
+def checksum(values: Any, before: int) -> int:
+    """A number that changes when any value does. It goes on from that of the rows before."""
     if scipy.sparse.issparse(values):
         parts = [values.data, values.indices, values.indptr]
     elif isinstance(values, pd.Categorical):
-        parts = [values.codes, pd.util.hash_array(values.categories.to_numpy(), categorize=False)]
+        parts = [pd.util.hash_array(values.categories.to_numpy(), categorize=False)[values.codes]]
     elif isinstance(values, pd.Index):
         parts = [pd.util.hash_pandas_object(values).to_numpy()]
     else:
         parts = [values.ravel("A")]
-    return functools.reduce(lambda total, part: zlib.crc32(np.ascontiguousarray(part).data, total), parts, 0)
+    return functools.reduce(lambda total, part: zlib.crc32(np.ascontiguousarray(part).data, total), parts, before)
 
 
 def joined(parts: list[Records]) -> Records:
@@ -107,7 +108,7 @@ def recut(stream: Iterable[Records]) -> Iterator[Records]:
     waiting: list[Records] = []
     held = 0
     for records in stream:
-        size = max(min(int((1 << 22) / max(records.entries, 1)), 1 << 17), block_size(1))
+        size = max(int(PART_CELLS / max(records.entries, 32)), 1) if on_cpu() else block_size(1)
         is_small = records.rows < size // 4
         if is_small:
             waiting.append(records.take(np.arange(records.rows)))  # a copy, since a source may fill one buffer again
