@@ -12,6 +12,7 @@ from stream_data import assert_same_fit, visits
 
 import jaxglm as jg
 from jaxglm.execution import shards
+from jaxglm.execution.problem import Outcome
 
 DATA = visits()
 FORMULA = "y ~ region + risk + bs(age, df=4)"
@@ -37,7 +38,10 @@ def one_process():
 
     two, random = jax.sharding.Mesh(jax.devices()[:2], ("x",)), np.random.default_rng(0)
     X, Y = random.normal(size=(2048, 1)), random.normal(size=(2048, 100))
+    used, store = set(), Outcome.store
+    Outcome.store = lambda outcome, groups, fits: used.update(fits.params.devices()) or store(outcome, groups, fits)
     found = jg.fit_many(X, Y, mesh=two)
+    assert used == set(two.devices)
     np.testing.assert_allclose(found.coef, np.linalg.lstsq(np.c_[np.ones(2048), X], Y)[0].T, atol=1e-10)
     with pytest.raises(ValueError, match="absorb cannot be used with mesh"):
         jg.glm("y ~ age", DATA, absorb="clinic", mesh=mesh)

@@ -157,6 +157,8 @@ def test_a_bad_file_is_named(tmp_path, spoil, message):
     ("later", "message"),
     [
         (chunked(X, np.append(Y[:-1], 99)), "chunk 6 is not what it was"),
+        (chunked(X[:, [1, 0, 2, 3, 4, 5, 6]], Y), "chunk 2 is not what it was"),
+        (chunked(X + (np.arange(ROWS) == 600)[:, None], Y), "chunk 5 is not what it was"),
         (lambda: [], "ends before chunk 0"),
         (lambda: [*chunked(X, Y)(), (X, Y)], "chunk 7 has rows that are new"),
     ],

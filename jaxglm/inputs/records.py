@@ -16,6 +16,7 @@ from jaxglm.inputs.variables import Variable, used_levels
 from jaxglm.rows import block_size
 
 PART_CELLS = 1 << 22
+_FOLDS = 1021
 Key = tuple[str, Any]
 """A role, such as "column", "X" or "offset", and a name or a number within it."""
 
@@ -60,8 +61,12 @@ def checksum(values: Any, before: int) -> int:
         parts = [pd.util.hash_array(values.categories.to_numpy(), categorize=False)[values.codes]]
     elif isinstance(values, pd.Index):
         parts = [pd.util.hash_pandas_object(values).to_numpy()]
-    else:
-        parts = [values.ravel("A")]
+    elif values.ndim == 1 or values.itemsize > 8:
+        parts = [values]
+    else:  # most of the bytes. Folding them into a prime number of sums is several times faster than a CRC
+        words = values.ravel("A").view(f"u{values.itemsize}")
+        rest = len(words) % _FOLDS
+        parts = [words[: rest + _FOLDS], words[rest:].reshape(-1, _FOLDS).sum(0, words.dtype)]
     return functools.reduce(lambda total, part: zlib.crc32(np.ascontiguousarray(part).data, total), parts, before)
 
 
