@@ -37,6 +37,6 @@ def fit(
     Returns:
         A `Fit`, or with `by` a `Fits`.
     """
-    options = given_options(options)
     with eager_settings(), on_mesh(mesh):
+        options = given_options(options)
         return fit_table(from_arrays(X, y, family, intercept, options), X, y, options)

@@ -32,8 +32,8 @@ def glm(
     Returns:
         A `Fit`, or with `by` a `Fits`.
     """
-    options = given_options(options)
     with eager_settings(), on_mesh(mesh):
+        options = given_options(options)
         if is_path(data):
             return glm_on_files(formula, data, family, options)
         return fit_table(from_formula(formula, data, family, options), data, None, options)

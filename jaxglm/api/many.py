@@ -34,10 +34,10 @@ def fit_many(
 
     `Y` is a dense or sparse matrix, or a table, with a row for each row of `X`. A NaN in it leaves that row out of
     that one fit. `offset`, `exposure` and `trials` may have a value for each row, or for each cell of `Y`. Each
-    response has its own extra parameters. The other arguments are those of `fit`.
+    response has its own extra parameters. The other arguments are those of `fit`; a `mesh` shares out the responses.
     """
-    options = given_options(options)
     with eager_settings(), on_mesh(mesh):
+        options = given_options(options)
         return _fit_many(from_arrays(X, None, family, intercept, options, many=True), Y, options)
 
 
@@ -51,8 +51,8 @@ def glm_many(
     **options: Unpack[Options],
 ) -> Fits:
     """`fit_many` with the design given by a formula such as `"~ treatment + batch"`, as in `glm`."""
-    options = given_options(options)
     with eager_settings(), on_mesh(mesh):
+        options = given_options(options)
         return _fit_many(from_formula(formula, data, family, options, many=True), Y, options)
 
 

@@ -55,8 +55,8 @@ def fit_chunks(
     Returns:
         The `Fit` that all the rows would give at once. It holds none of them, as with `keep_data=False`.
     """
-    options = given_options(options)
     with eager_settings(), on_mesh(mesh):
+        options = given_options(options)
         _check_streamed(options, "fit_chunks", "put it in each chunk")
         first, source = peeked(functools.partial(array_chunks, chunks, options))
         given: Any = first.options

@@ -140,8 +140,10 @@ def _present(replies: list[Any]) -> list[Any]:
 
 
 def _example(reader: Reader) -> Records:
-    """A complete row, the same in every process."""
-    return _present(gathered(next((records.take(np.arange(1)) for records in reader.records()), None)))[0]
+    """Some complete rows, the same in every process."""
+    return _present(
+        gathered(next((records.take(np.arange(min(records.rows, 256))) for records in reader.records()), None))
+    )[0]
 
 
 def take_census(reader: Reader, family: Likelihood) -> Census:

@@ -74,11 +74,12 @@ def array_chunks(chunks: Any, options: Mapping[str, Any]) -> Iterator[Chunk]:
 def in_parts(recipe: Recipe, paths: Any) -> Iterator[dict[str, Any]]:
     """The columns of some Parquet files that a prediction may need, a batch of rows at a time."""
     files = ParquetFiles(paths)
-    labelled = (own.names for own in (recipe.grouping, recipe.absorbed) if own is not None)
-    lists = [*(getattr(encoder, "names", None) for encoder in recipe.encoders), *labelled]
-    lists += [recipe.sources.get("offset"), recipe.sources.get("exposure")]
-    wanted = {name for names in lists if names for name in np.atleast_1d(names).tolist()}
-    return (columns for _, columns in files.batches([name for name in files if name in wanted] or files.names[:1]))
+    needed = {name for encoder in recipe.encoders for name in getattr(encoder, "names", ())}
+    others = [own.names for own in (recipe.grouping, recipe.absorbed) if own is not None]
+    others += [recipe.sources.get("offset"), recipe.sources.get("exposure")]
+    wanted = needed.union(*(np.atleast_1d(names).tolist() for names in others if names))
+    names = [name for name in files if name in wanted or not needed.issubset(files)]
+    return (columns for _, columns in files.batches(names or files.names[:1]))
 
 
 def check_schemas(title: str, schema: Schema, first_title: str, first: Schema) -> None:
