@@ -75,7 +75,7 @@ def in_parts(recipe: Recipe, paths: Any) -> Iterator[dict[str, Any]]:
     """The columns of some Parquet files that a prediction may need, a batch of rows at a time."""
     files = ParquetFiles(paths)
     needed = {name for encoder in recipe.encoders for name in getattr(encoder, "names", ())}
-    others = [own.names for own in (recipe.grouping, recipe.absorbed) if own is not None]
+    others: list[Any] = [own.names for own in (recipe.grouping, recipe.absorbed) if own is not None]
     others += [recipe.sources.get("offset"), recipe.sources.get("exposure")]
     wanted = needed.union(*(np.atleast_1d(names).tolist() for names in others if names))
     names = [name for name in files if name in wanted or not needed.issubset(files)]
