@@ -2,6 +2,7 @@
 
 from jaxglm import families
 from jaxglm.alerts import ConvergenceWarning, PredictionWarning, SeparationWarning
+from jaxglm.api.cache import enable_cache
 from jaxglm.api.fit import fit
 from jaxglm.api.glm import glm
 from jaxglm.api.many import fit_many, glm_many
@@ -38,6 +39,7 @@ __all__ = [
     "Status",
     "cross_validate",
     "elastic_net",
+    "enable_cache",
     "families",
     "fit",
     "fit_chunks",

@@ -96,7 +96,7 @@ def hosted(function: Callable[..., Result]) -> Callable[..., Result]:
         leaves = [np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf for leaf in leaves]
         token = _on_host.set(True)
         try:
-            result = function(*structure.unflatten(leaves))
+            result = function(*jax.tree.unflatten(structure, leaves))
         finally:
             _on_host.reset(token)
         if not any(isinstance(leaf, np.ndarray) and leaf.dtype == np.float32 for leaf in leaves):

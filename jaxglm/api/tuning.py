@@ -63,7 +63,7 @@ def tune_penalty(
 
     @program
     @functools.partial(jax.value_and_grad, has_aux=True)
-    def loss(logs: Array, data: dict[str, Array]) -> tuple[Array, Array]:
+    def loss(logs: Array, data: dict[str, Any]) -> tuple[Array, Array]:
         solution = solve(family=family, intercept=intercept, penalty=penalty_at(logs), **data)
         return jnp.where(solution.converged, solution.loo_loss(**data), jnp.nan), solution.status
 

@@ -105,7 +105,7 @@ class Coded(Thin):
             present = slot.codes < self.width
             codes[:, number] = np.minimum(slot.codes, self.width - 1)
             values[:, number] = present if slot.values is None else present * slot.values
-        pointers = np.arange(0, codes.size + 1, slots, np.int32 if codes.size < 2**31 else int)
+        pointers = np.arange(0, codes.size + 1, slots, dtype=np.int32 if codes.size < 2**31 else int)
         return scipy.sparse.csr_array((values.ravel(), codes.ravel(), pointers), (rows, self.width))
 
     def times(self, coef: np.ndarray) -> np.ndarray:

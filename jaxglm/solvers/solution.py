@@ -174,6 +174,7 @@ def _inverse_hessian(solved: Solved, inputs: Inputs, kind: Curvature | None) -> 
     source.rebase(solved.basis.matrix, solved.basis.cancellation)
     objective = pose(source, model, solved.basis, ridge_curvature(model, moments), None, face)
     hessian = objective.evaluate(root, 0 * root, kind or objective.information).hessian
+    assert hessian is not None
     bend = jnp.zeros((len(root),) * 2, root.dtype)
     if model.has_kinks:
         restraint, stretch = restraint_in(solved.basis, model, moments)
@@ -217,8 +218,9 @@ def _loo_loss(solved: Solved, arrays: Arrays) -> Array:
         moved = rows.design.matvec(coef.reshape(-1, coef.shape[-1])).reshape(*coef.shape[:-1], -1)
         return jnp.concatenate([moved, jnp.broadcast_to(own[..., None], (*own.shape, len(rows.y)))], -2)
 
+    columns = dot(solved.basis.matrix.T, inputs.columns)
     coef_part, extra_part = split(family, for_each_row(inverse).transpose(2, 1, 0))
-    reach = jnp.concatenate([(coef_part * rows.design.columns.T[:, None, None]).sum(-1), extra_part], -1)
+    reach = jnp.concatenate([(coef_part * columns.T[:, None, None]).sum(-1), extra_part], -1)
     slack = jnp.eye(len(score), dtype=eta.dtype) - dot(reach, curvature.T)
     pull = dot(reach, score.T[..., None])
     shift = (pull / slack if len(score) == 1 else jnp.linalg.solve(slack, pull))[..., 0].T
