@@ -68,7 +68,7 @@ class Descent:
         nearness = np.where(used, np.inf, np.nan_to_num(charges.entry_lams(at.gradient) / lams).max(0)) * self.free
         room, ranked = 2 * used.sum() + 40, np.sort(nearness[self.free])[::-1]
         # Where rows are many, a Hessian that proves too small costs far more than some idle columns.
-        least = max(0.9 if self.loss.design.rows < 20 * room else 0.3, ranked[room] if room < len(ranked) else 0)
+        least = max(0.97 if self.loss.design.rows < 20 * room else 0.3, ranked[room] if room < len(ranked) else 0)
         near = self.free & (nearness >= least)
         chosen = np.flatnonzero(self.free if len(ranked) <= 40 or near.sum() > 0.8 * len(ranked) else near)
         rough = rough and len(chosen) > 50 and not self.loss.family.is_quadratic

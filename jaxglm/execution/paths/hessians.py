@@ -107,7 +107,7 @@ class Hessian:
 class Formed(Hessian):
     """Held as a matrix, so that steps are exact."""
 
-    forcing = 0.01
+    forcing = 0.03
 
     def _prepare(self, curvatures: np.ndarray) -> None:
         self._curvatures = curvatures

@@ -5,15 +5,19 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import scipy.sparse
 
 from jaxglm.execution.blocks import Index
 from jaxglm.execution.columns import Columns, TiledColumns
 from jaxglm.execution.threads import in_parallel, spans, worker_count
+from jaxglm.linalg import dot
+from jaxglm.programs import program
 
 SLAB_ROWS = 4096
 _THREADED_ENTRIES = 1 << 20
+_LONG_PRODUCT = 2000
 
 
 class DenseSlab:
@@ -117,7 +121,8 @@ class Slabs:
         ]
         if rest:
             slabs.append(DenseSlab(columns.stored[whole : whole + 1, :, :rest], slice(whole * block, columns.rows)))
-        return cls(slabs, columns.width)
+        is_long = columns.width >= _LONG_PRODUCT and columns.rows > 0.6 * block
+        return _WideSlabs(slabs, columns) if is_long else cls(slabs, columns.width)
 
     def _shared(self, function: Callable[[Sequence[Slab]], Any]) -> list[Any]:
         shares = [self.slabs[span] for span in spans(len(self.slabs), -(-len(self.slabs) // self._workers))]
@@ -155,3 +160,23 @@ class Slabs:
         """Each column's mean and variance, under weights that sum to 1. A large mean costs the variance its digits."""
         means = self.rmatvec(weights[None])[0]
         return means, self.by_columns(lambda slab: slab.squares(weights[slab.rows])) - means**2
+
+
+_product = program(dot)
+
+
+class _WideSlabs(Slabs):
+    """For thousands of columns times a few vectors, XLA is twice as fast as BLAS, which first repacks the matrix."""
+
+    def __init__(self, slabs: Sequence[Slab], columns: TiledColumns) -> None:
+        super().__init__(slabs, columns.width)
+        self._blocks = [jax.device_put(block) for block in columns.stored[: -(-columns.rows // columns.block)]]
+
+    def rmatvec(self, values: np.ndarray) -> np.ndarray:
+        count = len(values)
+        if count <= 2:
+            return super().rmatvec(values)
+        padded = np.zeros((len(self._blocks) * self._blocks[0].shape[1], count + -count % 4))
+        padded[: self.rows, :count] = values.T
+        products = map(_product, self._blocks, np.split(padded, len(self._blocks)))
+        return functools.reduce(operator.add, map(np.asarray, products)).T[:count].copy()

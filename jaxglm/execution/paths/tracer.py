@@ -97,7 +97,7 @@ class Tracer:
         if self._screens:
             # The strong rule, about a forecast of the gradient instead of its last value, and so with less margin.
             forecast = charges.entry_lams(history.forecast(lams[-1:]).gradient[0])
-            likely = np.fmax(forecast + 0.35 * (history.lam - lams[-1]), 0) >= lams[-1]
+            likely = np.fmax(forecast + 0.22 * (history.lam - lams[-1]), 0) >= lams[-1]
             columns = self._always | self._columns(likely & self.free | (history.last.params[0] != 0))
         landing = None
         while True:
