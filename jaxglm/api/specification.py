@@ -64,15 +64,13 @@ class Specification(NamedTuple):
         part = np.repeat(range(len(parts)), list(map(len, parts))) if len(parts) > 1 else None
         layout = Layout.of(family.width, intercept, precision, part)
         columns = [name for encoder in recipe.encoders for term in encoder.terms for name in term.columns]
-        used = np.argwhere(layout.uses[:, : len(columns)])[recipe.absorbed is not None :].T.tolist()
-        names = [(family.predictors or ("",))[part] + columns[column] for part, column in zip(*used, strict=True)]
         return Prepared(
             Model(
                 family, layout, bind_penalty(options.get("penalty"), terms, columns, dtype), bool(options.get("firth"))
             ),
             Batch(sample, 1 if recipe.grouping is None else len(recipe.grouping.keys), dtype, options.get("progress")),
             provenance._replace(formula=self.formula),
-            [*family.cut_names, *names[1:]] if family.cut_names else names,
+            recipe.names(family, layout),
             terms,
         )
 

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import DTypeLike
 
-from jaxglm.execution.blocks import Coded, Index, Thin, take_rows
+from jaxglm.execution.blocks import Coded, Compressed, Index, Thin, take_rows
 from jaxglm.execution.threads import for_each, spans
 from jaxglm.rows import block_size
 
@@ -101,6 +101,16 @@ class Columns:
             if run.width
         ]
         return scipy.sparse.hstack([part.compressed() for part in parts], "csr", np.float64).T
+
+    def select(self, chosen: np.ndarray | None) -> "Columns":
+        """A copy of some columns, or for None these themselves."""
+        if chosen is None:
+            return self
+        size = self.rows if self.is_sparse else max((1 << 22) // self.width, 16)
+        parts = [self.matrix(rows)[chosen].T for rows in spans(self.rows, size)]
+        return Columns(
+            [Compressed(scipy.sparse.csr_array(parts[0])) if self.is_sparse else np.concatenate(parts)], self.rows
+        )
 
     @functools.cached_property
     def runs(self) -> list["Columns | Thin"]:

@@ -202,6 +202,10 @@ class Likelihood(Family, Pytree):
         """The form of the family that a penalised fit uses."""
         return self
 
+    def without_penalty(self) -> Self:
+        """The way back from that."""
+        return self
+
     @property
     def has_gauge(self) -> bool:
         """Whether shifting every predictor alike changes no mean. The kernel then pulls their sum to zero."""

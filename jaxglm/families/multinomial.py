@@ -76,6 +76,9 @@ class Multinomial(Classes):
     def for_penalty(self) -> Self:
         return self.replace(symmetric=True, gauged=True)
 
+    def without_penalty(self) -> Self:
+        return self.replace(symmetric=False, gauged=False)
+
     @property
     def has_gauge(self) -> bool:
         return self.gauged

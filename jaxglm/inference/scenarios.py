@@ -47,6 +47,8 @@ class Scenarios:
             if variable.kind == "labels" and self.inputs[name].levels is None:  # only an expression reads it
                 levels = self.values(name).remove_unused_categories().categories.tolist()
                 self.inputs[name] = self.inputs[name]._replace(levels=levels, reference=levels[0])
+        if any(encoder.selected is not None for encoder in recipe.encoders):
+            self.inputs = {name: own for name, own in self.inputs.items() if len(own.columns)}
         self._shown = {name: own.shown_in for name, own in self.inputs.items() if name not in self.kept}
 
     def find(self, name: str) -> Input:
@@ -82,7 +84,10 @@ class Scenarios:
         """The design of rows in which the variables have these values."""
 
         def variable(name: str) -> Variable:
-            return self.kept.get(name, Variable(f"variable {name!r}", None))._replace(values=values[name])
+            own = values.get(name)
+            if own is None:  # a refit dropped its columns, so any valid value will do
+                own = self.values(name, slice(1))[np.zeros(rows, int)] if name in self.kept else np.zeros(rows)
+            return self.kept.get(name, Variable(f"variable {name!r}", None))._replace(values=own)
 
         parts = range(len(self.recipe.encoders))
         return self.recipe.encode(

@@ -32,6 +32,8 @@ class Encoder:
 
     terms: list[Term]
     """Known once the training rows are encoded."""
+    selected: np.ndarray | None = None
+    """For a refit, which of the encoded columns the model keeps. `terms` then lists only those."""
 
     def read(self, data: Any) -> tuple[Frame, list[Variable]]:
         """The frame of some data, and the variables that the encoder needs from it."""

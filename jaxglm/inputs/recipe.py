@@ -18,6 +18,7 @@ from jaxglm.inputs.encoders import ArrayEncoder, Encoder
 from jaxglm.inputs.frames import Frame
 from jaxglm.inputs.groups import Grouping, read_by
 from jaxglm.inputs.variables import Variable
+from jaxglm.model import Layout
 
 
 class Points(NamedTuple):
@@ -118,9 +119,16 @@ class Recipe:
 
     def encode(self, variables: list[list[Variable]], index: np.ndarray | None, rows: int) -> Columns:
         """The encoders' columns side by side."""
-        return Columns.joined(
-            [encoder.encode(own, index, rows) for encoder, own in zip(self.encoders, variables, strict=True)]
-        )
+        parts = zip(self.encoders, variables, strict=True)
+        return Columns.joined([encoder.encode(own, index, rows).select(encoder.selected) for encoder, own in parts])
+
+    def names(self, family: Likelihood, layout: Layout) -> list[str]:
+        """Those of the coefficients."""
+        columns = [name for encoder in self.encoders for term in encoder.terms for name in term.columns]
+        used = np.argwhere(layout.uses[:, : len(columns)])[self.absorbed is not None :].T.tolist()
+        prefixes = family.predictors or ("",)
+        names = [prefixes[part] + columns[column] for part, column in zip(*used, strict=True)]
+        return [*family.cut_names, *names[1:]] if family.cut_names else names
 
     def points(
         self, data: Any, family: Likelihood, given: dict[str, Any], *, routed: bool

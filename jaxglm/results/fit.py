@@ -13,11 +13,12 @@ from jaxglm.inputs.groups import read_clusters
 from jaxglm.results.bootstrap import Bootstrap
 from jaxglm.results.large import LargeModel
 from jaxglm.results.plots import Plots
+from jaxglm.results.selection import Selection
 from jaxglm.results.summary import Summary, summarise_one
 from jaxglm.results.tables import glance_columns, test_columns, tidy_columns
 
 
-class Fit(LargeModel, Plots[float, str]):
+class Fit(LargeModel, Selection, Plots[float, str]):
     """A fitted model. Printing it shows the summary. Tables are in the library of the input, or pandas for arrays."""
 
     _group: int

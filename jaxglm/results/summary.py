@@ -14,6 +14,7 @@ from jaxglm.results.base import Study
 from jaxglm.results.outcomes import count_statuses, explain
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
+_REFITTED = "Refitted on the columns that a penalty selected from these same rows, so the p-values are too small."
 _SHOWN_GROUPS = 10
 _CHECKED_ROWS = 5_000_000
 """Beyond this, a pass over all the rows of a batch would make printing it slow."""
@@ -211,6 +212,7 @@ def summarise_one(study: Study, group: int) -> Summary:
         *_measures(study, group),
         *_dropped_rows(study),
         *study.estimates.notes,
+        *[_REFITTED] * (study.recipe.encoders[0].selected is not None),
         *_overdispersion(study, group),
         *textwrap.wrap(ending, 100),
     ]
