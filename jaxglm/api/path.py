@@ -239,7 +239,7 @@ class _Job:
 def _read_sequence(lams: Any, count: Any, ratio: Any) -> tuple[np.ndarray | None, int, float | None]:
     """The caller's lams in decreasing order, how many lams there will be, and the ratio of an automatic sequence."""
     if lams is None:
-        if count is not None and not (isinstance(count, numbers.Integral) and count > 0):
+        if count is not None and not (isinstance(count, numbers.Integral) and int(count) > 0):
             raise ValueError(f"n_lams must be a whole number above zero, not {count!r}")
         return None, int(count or 100), checked("lam_ratio", ratio, lambda value: 0 < value < 1, "between 0 and 1")
     if count is not None or ratio is not None:

@@ -56,7 +56,7 @@ def fit_working_sets(model: Model, batch: Batch, controls: Controls, coef: np.nd
     outcome = Outcome.at(model, np.full(shape, np.nan), Status.NO_DATA, whole=False)
     found = outcome.estimates
     with progress_bar(batch.count, batch.progress) as advance:
-        for group in np.flatnonzero(batch.nobs()):
+        for group in np.flatnonzero(batch.nobs()).tolist():
             table = batch.alone(group).table(model)
             posed = Posed(model, table, Slabs.of(table.columns))
             tracer, found.free[group] = Tracer(posed, int(controls.max_steps)), posed.estimated

@@ -25,7 +25,7 @@ from jaxglm.results import path_plots
 from jaxglm.results.base import Study, check_given, check_scale, in_given_rows, make_table, warn_of_gaps
 from jaxglm.results.fit import Fit
 from jaxglm.results.outcomes import warn_of_failures
-from jaxglm.results.summary import Table, _number
+from jaxglm.results.summary import Summary, Table, _number
 
 _SHOWN_LAMS = 12
 
@@ -189,6 +189,13 @@ class Path:
         yield f"Path:    {len(self):,} lams, {len(self.names):,} coefficients, {rows:,} rows{dropped}"
 
     def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def summary(self) -> Summary:
+        """The model, and its measures at some of the lams."""
         marks = {self._position(lam): "" for lam in self._marks().values()}
         for name, lam in self._marks().items():
             marks[self._position(lam)] += f" {name}"
@@ -202,7 +209,7 @@ class Path:
             for k in shown
         ]
         rest = ["... glance() gives every lam."] * (len(shown) < len(self))
-        return "\n".join([*self._heading(), "", *Table([*columns, ""], rows).lines(), *rest])
+        return Summary.of([*self._heading(), "", Table([*columns, ""], rows), *rest])
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)

@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxglm.results.drawing import axes, text
+
 
 def _axes(ax: Any, lams: np.ndarray, nonzero: np.ndarray, marks: dict[str, float]) -> Any:
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.subplots(layout="constrained")[1]
+    ax = axes(ax)
     positive = lams[lams > 0]
     if len(positive) == len(lams):
         ax.set_xscale("log")
@@ -17,11 +16,10 @@ def _axes(ax: Any, lams: np.ndarray, nonzero: np.ndarray, marks: dict[str, float
         ax.set_xscale("symlog", linthresh=positive.min(initial=1), linscale=0.3)
     ax.xaxis.set_inverted(True)
     ax.set_xlabel("lam")
-    ticks = np.unique(np.linspace(0, len(lams) - 1, 9).round().astype(int))
-    top = ax.secondary_xaxis("top")
-    top.set_xticks(lams[ticks], [f"{count:,}" for count in nonzero[ticks]])
-    top.minorticks_off()
-    top.set_xlabel("nonzero coefficients")
+    above = {"xycoords": ax.get_xaxis_transform(), "textcoords": "offset points", "ha": "center", "fontsize": "small"}
+    for k in np.unique(np.linspace(0, len(lams) - 1, 9).round().astype(int)):
+        ax.annotate(f"{nonzero[k]:,}", (lams[k], 1), (0, 4), **above)
+    ax.set_title("nonzero coefficients", fontsize="small", pad=17)
     for (name, lam), style in zip(marks.items(), ("--", ":"), strict=False):
         ax.axvline(lam, color="0.3", linestyle=style, linewidth=1, label=name)
     return ax
@@ -45,7 +43,7 @@ def coefficients(
     gapped = np.pad(rest, ((0, 0), (0, 1)), constant_values=np.nan)
     ax.plot(np.tile(np.append(lams, np.nan), len(rest)), gapped.ravel(), color="0.75", linewidth=0.6)
     handles = list(ax.lines[-1 - len(marks) : -1])
-    handles += [ax.plot(lams, coef[:, j], label=names[j].replace("$", r"\$"))[0] for j in order[:labels]]
+    handles += [ax.plot(lams, coef[:, j], label=text(names[j]))[0] for j in order[:labels]]
     ax.set_ylabel("coefficient")
     if handles:
         texts = [line.get_label() for line in handles]

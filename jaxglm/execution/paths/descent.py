@@ -57,7 +57,7 @@ class Descent:
 
     def _price(self, at: Reading) -> float:
         """That of a new Hessian, in steps."""
-        size = np.count_nonzero(at.params.any(0)) if self.hessian is None else len(self.hessian.chosen)
+        size = int(at.params.any(0).sum()) if self.hessian is None else len(self.hessian.chosen)
         fixed = _ROUND_PRICE / 2 + self._lane_price / 2
         return (Hessian.price(self.loss, size) + fixed) / (len(at.value) * self._lane_price + _ROUND_PRICE)
 

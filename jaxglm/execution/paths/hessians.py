@@ -11,6 +11,7 @@ from jaxglm.execution.paths.loss import Loss
 _DAMPING = {8: 1e-11, 4: 2e-6}
 """Relative to the diagonal, for each size of float. It lets columns be dependent, and moves no optimum."""
 MAX_FORMED = 2500
+_QUICK_TO_FACTOR = 150
 _MAX_CG_STEPS = 250
 
 
@@ -55,8 +56,9 @@ class Hessian:
 
     def _prepare(self, curvatures: np.ndarray) -> None:
         self._curvatures = curvatures
-        self._diagonal = abs(self.loss.hessian_diagonal(curvatures)[self.chosen])
-        self._damping = _damping(self._diagonal)
+        diagonal = abs(self.loss.hessian_diagonal(curvatures)[self.chosen])
+        self._damping = _damping(diagonal)
+        self._diagonal = diagonal + self._damping
 
     def convexify(self) -> None:
         """Turn negative curvature into positive. `solve` raises `LinAlgError` when it meets some."""
@@ -72,7 +74,7 @@ class Hessian:
         """Each lane's matrix on its face, inverted, times its slope. A `hasty` answer may have lost digits."""
         charges, (members, at, directions, lams, scales) = self.charges, faces
         bend = 0.0 if charges.groups is None else charges.bend(at, lams)
-        diagonal = scales * (self._diagonal + self._damping) + lams * charges.ridge_diagonal
+        diagonal = scales * self._diagonal + lams * charges.ridge_diagonal
 
         def precondition(values: np.ndarray) -> np.ndarray:
             if charges.groups is None:
@@ -115,7 +117,7 @@ class Formed(Hessian):
 
     def _hold(self, matrix: np.ndarray) -> None:
         matrix.flat[:: len(matrix) + 1] += _damping(abs(matrix.diagonal()))
-        self.matrix = matrix
+        self.matrix, self._diagonal, self._swept_lam = matrix, abs(matrix.diagonal()), 0.0
         self._factors: dict[int, tuple[bytes, np.ndarray]] = {}
         self._swept: _Swept | None = None
 
@@ -153,16 +155,31 @@ class Formed(Hessian):
         self._factors[lane] = key, _cholesky(self.on_face(faces, lane))
         return self._factors[lane][1]
 
-    def solve(self, faces: Faces, slopes: np.ndarray, *, hasty: bool = False, accuracy: float = 0.0) -> np.ndarray:
-        live = np.flatnonzero(faces.members.any(1))
-        solution = np.zeros_like(slopes)
-        if hasty and self.charges.ridge is None and self.charges.groups is None:
-            if self._swept is None and len(live) > 2:
-                self._swept = _Swept(self.matrix, faces.members[live].mean(0) > 0.5)
-            if self._swept is not None and self._swept.is_accurate:
-                solution[live] = self._swept.solve(faces.members[live], slopes[live])
-                return solution / faces.scales
-        for lane in live:
+    def _shared_table(self, faces: Faces, live: np.ndarray) -> "_Swept | None":
+        """For the face that most lanes are near, with the ridge of the middle one."""
+        ridge, lam = (
+            self.charges.ridge,
+            np.median(faces.lams[live] / faces.scales[live]) if self.charges.ridge is not None else 0,
+        )
+        if len(live) > 2 and (self._swept is None or not 0.8 * lam <= self._swept_lam <= 1.25 * lam):
+            matrix = self.matrix
+            if ridge is not None:
+                matrix = matrix + (lam * (ridge if ridge.ndim == 2 else np.diag(ridge))).astype(matrix.dtype)
+            self._swept, self._swept_lam = _Swept(matrix, faces.members[live].mean(0) > 0.5), lam
+        return self._swept if self._swept and self._swept.is_accurate and (ridge is None or len(live) > 2) else None
+
+    def solve(self, faces: Faces, slopes: np.ndarray, *, hasty: bool = False, accuracy: float = 0.05) -> np.ndarray:
+        charges, live, solution = self.charges, np.flatnonzero(faces.members.any(1)), np.zeros_like(slopes)
+        if not len(live):
+            return solution
+        # A ridge or a group makes each lane's matrix its own, so what the lanes can share is only approximate.
+        hasty = hasty and (len(self.chosen) > _QUICK_TO_FACTOR or (charges.ridge is None and charges.groups is None))
+        if hasty and charges.groups is not None:
+            return super().solve(faces, slopes, accuracy=accuracy)
+        if hasty and (table := self._shared_table(faces, live)):
+            solution[live] = table.solve(faces.members[live], slopes[live])
+            return solution / faces.scales
+        for lane in live.tolist():
             own = faces.members[lane]
             solution[lane, own] = lapack.dpotrs(self._factor(faces, lane), slopes[lane, own], lower=True)[0]
         return solution / faces.scales

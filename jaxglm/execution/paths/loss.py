@@ -41,7 +41,7 @@ class Reading(NamedTuple):
     residuals: np.ndarray
     """The root mean square score in each predictor and each extra."""
     scores: np.ndarray
-    """Of objects: each lane's weighted scores in each slab, for a loss that is `partial`."""
+    """Of objects: each lane's weighted scores in each slab, if the loss `keeps_scores`."""
 
     def take(self, lanes: np.ndarray | slice) -> "Reading":
         """Some of the lanes."""
@@ -51,8 +51,10 @@ class Reading(NamedTuple):
 class Loss:
     """X is never centred or scaled: the coefficients and the sums are."""
 
-    def __init__(self, responses: Responses, design: Slabs, coordinates: Coordinates, partial: bool = False) -> None:
-        self.partial = partial
+    def __init__(
+        self, responses: Responses, design: Slabs, coordinates: Coordinates, keeps_scores: bool = False
+    ) -> None:
+        self.keeps_scores = keeps_scores
         self.responses, self.design, self.coordinates = responses, design, coordinates
         self.family = responses.family
         self.owners = parameter_owners(self.family, design.width)
@@ -62,7 +64,7 @@ class Loss:
     def take(self, columns: np.ndarray) -> "Loss":
         """With the other columns' coefficients at zero. The intercepts must be among these."""
         coordinates = Coordinates(*(values[:, columns] for values in self.coordinates))
-        return Loss(self.responses, self.design.take(columns), coordinates, partial=True)
+        return Loss(self.responses, self.design.take(columns), coordinates, keeps_scores=True)
 
     def coefficients(self, params: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Those of the design's own columns, shape (K, width, p), and the extras."""
@@ -99,7 +101,7 @@ class Loss:
 
         def of_slab(slab: Slab) -> np.ndarray:
             scores, sums = self.responses.slopes(slab.rows, self._predictors(slab, coef), extra)
-            for lane, own in zip(kept, scores, strict=True) if self.partial else ():
+            for lane, own in zip(kept, scores, strict=True) if self.keeps_scores else ():
                 lane[slab.rows.start] = own
             return self._sums(slab, scores, sums)
 

@@ -42,6 +42,7 @@ class Tracer:
         self.loss, self.charges, self.free = posed.loss, posed.charges, posed.free
         has_matrix = self.charges.ridge is not None and self.charges.ridge.ndim == 2
         self._screens = self.loss.design.width > _NARROW and self.loss.design.entries > _SMALL and not has_matrix
+        self.loss.keeps_scores = self._screens
         self._is_crowded = self.loss.design.rows < 10 * self.loss.design.width
         self._always = self._columns((self.charges.thresholds == 0) & self.free) | self.loss.coordinates.intercept.any(
             0
@@ -142,7 +143,7 @@ class Tracer:
         """As many lams as one Hessian can serve. The fewer rows each parameter has, the faster it changes."""
         reach, first = 0.68 if self._is_crowded else 0.3, 0
         while first < len(lams):
-            count = max(np.count_nonzero(lams[first : first + MAX_LANES] >= reach * min(top, self.lam_max)), 1)
+            count = max(int((lams[first : first + MAX_LANES] >= reach * min(top, self.lam_max)).sum()), 1)
             yield slice(first, first + count)
             first, top = first + count, lams[first + count - 1]
 
@@ -171,7 +172,7 @@ class Tracer:
                 whole[done : done + kept.sum()] = values
             done += kept.sum()
             advance(int(kept.sum()))
-            if landing.status[-1] != Status.CONVERGED and kept[-1]:
+            if landing.status[-1] not in (Status.CONVERGED, Status.BOUNDARY) and kept[-1]:
                 trace.status[done:] = landing.status[-1]
                 break
             history = history.after(route[batch], reading, self.lam_max)
@@ -244,4 +245,4 @@ def _diverges(descent: Descent, at: Reading, lams: np.ndarray) -> bool:
     descent.renew(at, lams, rough=False)
     step = descent.step(at, lams, 1e-3 * descent.slack(at.residuals, 0 * lams)) - at.params
     moves = abs(descent.loss.predictors(step)[0][:, descent.loss.responses.weights > 0]).max(1)
-    return bool((np.delete(moves, family.edge.component if family.edge else []) > 0.2).any())
+    return any(move > 0.2 for k, move in enumerate(moves) if family.edge is None or k != family.edge.component)
