@@ -127,9 +127,9 @@ def _other_families():
 def test_families_with_extras_parts_or_no_convexity(X, y, family):
     found = jg.path(X, y, family, n_lams=12, lam_ratio=0.02)
     assert set(found.status) == {"converged"} and found.nonzero[0] == 0 < found.nonzero[1]
-    params, count = found._sweep.params[-1], 6 * found.family.width
-    coef = params[:count].reshape(-1, 6)
-    scores, in_extras = scores_of(found.family, y, coef[:, :1] + coef[:, 1:] @ X.T, params[count:])
+    params, uses = found._sweep.params[-1], found._model.layout.uses
+    coef = params[: uses.size][uses.ravel()].reshape(-1, 6)
+    scores, in_extras = scores_of(found.family, y, coef[:, :1] + coef[:, 1:] @ X.T, params[uses.size :])
     assert max(violation(X, *own, found.lams[-1]) for own in zip(scores, coef, strict=True)) <= TOL
     assert (abs(in_extras) < 1e-5).all()
     assert found.coef.shape == (12, len(found.names)) and found.predict(X[:3]).shape[:2] == (3, 12)

@@ -165,7 +165,9 @@ class FormulaEncoder(Encoder):
             try:
                 found = self._materialise(named, expected.shape[1])[0].gather(slice(None))
                 rounding = 1e-9 * abs(expected).max(1, keepdims=True) + 1e-13
-                same = np.isclose(found, expected, rtol=1e-7, atol=rounding).all(1)
+                same = np.isclose(found, expected, rtol=1e-7, atol=rounding).all(1)[
+                    ... if self.selected is None else self.selected
+                ]
                 changed = [name for name, unchanged in zip(names, same, strict=True) if not unchanged]
             except ValueError:
                 changed = list(self.expressions)

@@ -7,8 +7,8 @@ import numpy as np
 from jaxglm.results.drawing import axes, text
 
 
-def _axes(ax: Any, lams: np.ndarray, nonzero: np.ndarray, marks: dict[str, float]) -> Any:
-    ax = axes(ax)
+def _along_lams(ax: Any, lams: np.ndarray, nonzero: np.ndarray, marks: dict[str, float]) -> list[Any]:
+    """Set the scale, and count the coefficients along the top. Returns the lines that point out some lams."""
     positive = lams[lams > 0]
     if len(positive) == len(lams):
         ax.set_xscale("log")
@@ -20,9 +20,8 @@ def _axes(ax: Any, lams: np.ndarray, nonzero: np.ndarray, marks: dict[str, float
     for k in np.unique(np.linspace(0, len(lams) - 1, 9).round().astype(int)):
         ax.annotate(f"{nonzero[k]:,}", (lams[k], 1), (0, 4), **above)
     ax.set_title("nonzero coefficients", fontsize="small", pad=17)
-    for (name, lam), style in zip(marks.items(), ("--", ":"), strict=False):
-        ax.axvline(lam, color="0.3", linestyle=style, linewidth=1, label=name)
-    return ax
+    styled = zip(marks.items(), ("--", ":"), strict=False)
+    return [ax.axvline(lam, color="0.3", linestyle=style, linewidth=1, label=name) for (name, lam), style in styled]
 
 
 def coefficients(
@@ -35,15 +34,15 @@ def coefficients(
     ax: Any,
 ) -> Any:
     """A line for each coefficient that is ever used. Those not named are grey."""
-    ax, sizes = _axes(ax, lams, nonzero, marks), abs(np.nan_to_num(coef))
+    ax, sizes = axes(ax), abs(np.nan_to_num(coef))
     order = np.lexsort([-sizes.max(0), (sizes > 0).argmax(0)])
     order = order[sizes.any(0)[order]]
     rest = coef[:, order[labels:]].T
     # One line with gaps draws far faster than thousands of lines.
     gapped = np.pad(rest, ((0, 0), (0, 1)), constant_values=np.nan)
     ax.plot(np.tile(np.append(lams, np.nan), len(rest)), gapped.ravel(), color="0.75", linewidth=0.6)
-    handles = list(ax.lines[-1 - len(marks) : -1])
-    handles += [ax.plot(lams, coef[:, j], label=text(names[j]))[0] for j in order[:labels]]
+    handles = [ax.plot(lams, coef[:, j], label=text(names[j]))[0] for j in order[:labels]]
+    handles += _along_lams(ax, lams, nonzero, marks)
     ax.set_ylabel("coefficient")
     if handles:
         texts = [line.get_label() for line in handles]
@@ -55,8 +54,8 @@ def curve(
     lams: np.ndarray, nonzero: np.ndarray, mean: np.ndarray, se: np.ndarray, loss: str, marks: dict[str, float], ax: Any
 ) -> Any:
     """The cross-validation curve."""
-    ax, shown = _axes(ax, lams, nonzero, marks), np.isfinite(mean)
+    ax, shown = axes(ax), np.isfinite(mean)
     ax.errorbar(lams[shown], mean[shown], se[shown], fmt="o", markersize=3, ecolor="0.7", elinewidth=1)
     ax.set_ylabel(f"held-out {loss.replace('_', ' ')}")
-    ax.legend(frameon=False)
+    ax.legend(handles=_along_lams(ax, lams, nonzero, marks), frameon=False)
     return ax
