@@ -32,7 +32,7 @@ def violation(X, scores, coef, lam, l1_ratio=1.0, groups=None, scales=None):
     cuts = lam * l1_ratio * np.sqrt(np.bincount(groups)[groups])
     norms, pulls = (np.sqrt(np.bincount(groups, values**2)[groups]) for values in (at, slope))
     with np.errstate(all="ignore"):
-        left = np.where(norms > 0, slope + cuts * at / norms, slope * np.maximum(1 - cuts / pulls, 0))
+        left = np.where(norms > 0, slope + cuts * at / norms, slope * np.fmax(1 - cuts / pulls, 0))
     return max(abs(left * scales / spreads).max(), abs(scores.mean())) / np.sqrt(np.mean(scores**2))
 
 

@@ -142,7 +142,9 @@ class Formed(Hessian):
         if charges.groups is not None:
             direction, groups = faces.directions[lane, own], charges.groups[own]
             radial = (groups == groups[:, None]) * direction * direction[:, None]
-            matrix += charges.bend(faces.at[lane], lam)[own] * (np.eye(len(own)) - radial)
+            matrix += charges.bend(faces.at[lane], lam)[own] * (
+                np.eye(len(own)) * (1 + 1e-13) - radial
+            )  # rounding must not make it indefinite
         return matrix
 
     def _factor(self, faces: Faces, lane: int) -> np.ndarray:

@@ -11,6 +11,8 @@ from jaxglm.execution.paths.hessians import Faces, Hessian
 _MAX_ROUNDS = 100
 _HASTY_ROUNDS = 10
 _MAX_CUTS = 12
+_ENOUGH = 0.2
+"""The share of its slack below which a violation is left alone."""
 
 
 def minimise(
@@ -30,41 +32,64 @@ def _descend(
 ) -> np.ndarray:
     charges, slope = hessian.charges, gradient + hessian.charges.pull(at, lams)
     live, was_cut, barred = np.ones(len(at), bool), np.zeros(len(at), bool), np.zeros(at.shape, bool)
+    caution = np.zeros(len(at))
     for number in range(_MAX_ROUNDS):
         violations = charges.violations(at, slope, lams)
         excess = abs(violations) / slack
         worst = excess.max(1)
         if not number:
-            goal = np.maximum(hessian.forcing * worst, 0.2)
+            goal = np.maximum(hessian.forcing * worst, _ENOUGH)
         live &= worst > goal
         if not live.any():
             break
         face = charges.face(at)
-        entering = (charges.over_groups(excess, np.maximum) > 0.2) & ~(face | barred)
-        if was_cut.any():  # first finish with the face, or what was just dropped would come straight back
+        urges = np.where(face | barred, 0, charges.over_groups(excess, np.maximum))
+        entering = urges > _ENOUGH
+        if caution.any():  # where columns are all but dependent, only the keenest may enter
+            entering &= urges >= (caution * urges.max(1))[:, None]
+            # A cut step leaves work on the face. Until that is done, what was just dropped would come straight back.
             entering[was_cut & ((excess * face).max(1) > goal)] = False
         directions = charges.directions(np.where(charges.norms(at) > 0, at, -violations))
         faces = Faces((face | entering) & live[:, None], at, directions, lams, scales)
         step = -hessian.solve(faces, violations, hasty=number < _HASTY_ROUNDS)
 
-        fractions = np.ones(len(at))
-        for cuts in range(_MAX_CUTS):
-            trial = charges.settle(directions, at + fractions[:, None] * step)
-            move = trial - at
-            change = scales * hessian.times(move) + charges.pull(move, lams)
-            failed = live & ~(np.vecdot(violations + change / 2, move) + charges.detour(directions, trial, lams) < 0)
-            if not failed.any():
-                break
-            if not cuts:  # a step that relied on a move which the kinks forbid is solved again without that move
-                blocked = entering & (charges.norms(move) == 0) & failed[:, None]
-                again, kink = blocked.any(1), charges.first_kink(at, directions, step)
-            if not (failed & ~again).any():
-                break
-            shorter = np.where(fractions > kink, np.maximum(fractions / 3 * (cuts < 2), kink), fractions / 8)
-            fractions = np.where(failed & ~again, shorter, fractions)
-        if failed.any():
-            trial[failed], change[failed] = at[failed], 0
-            live &= ~failed | again | (number < _HASTY_ROUNDS)
-        barred = (barred | blocked) & again[:, None] if cuts or failed.any() else barred & False
-        at, slope, was_cut = trial, slope + change, live & (fractions < 1)
+        at, change, fractions, blocked = _search(hessian, faces, violations, step, entering)
+        slope, again, failed = slope + change, blocked.any(1), live & (fractions == 0)
+        barred, was_cut = (barred | blocked) & again[:, None], live & (fractions < 1) & (~failed | (caution > 0))
+        live &= ~failed | again | (caution < 1) | (number < _HASTY_ROUNDS)
+        caution = np.where(live & (fractions < 1), np.minimum(caution + 0.35, 1), np.maximum(caution - 0.2, 0))
     return at
+
+
+def _search(
+    hessian: Hessian, faces: Faces, violations: np.ndarray, step: np.ndarray, entering: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The new point, the change in the slope, the fraction of the step taken, and what the kinks kept from entering.
+
+    A step that fails because it relied on such a move is not taken at all, so that it can be solved without that.
+    """
+    charges, (members, at, directions, lams, scales) = hessian.charges, faces
+    fractions, blocked, kink = members.any(1).astype(float), np.zeros_like(entering), None
+    for cuts in range(_MAX_CUTS + 1):
+        trial = charges.settle(directions, at + fractions[:, None] * step)
+        move = trial - at
+        change = scales * hessian.times(move) + charges.pull(move, lams)
+        rise = np.vecdot(violations + change / 2, move) + charges.detour(directions, trial, lams)
+        failed = (fractions > 0) & ~(rise < 0)
+        if not failed.any():
+            break
+        if kink is None:
+            kink, blocked = (
+                charges.first_kink(at, directions, step),
+                entering & (charges.norms(move) == 0) & failed[:, None],
+            )
+        shorter = np.where(fractions > kink, np.maximum(fractions / 3 * (cuts < 2), kink), fractions / 8)
+        fractions = np.where(failed, shorter * (cuts < _MAX_CUTS) * ~blocked.any(1), fractions)
+        if not fractions[failed].any():
+            break
+    taken = fractions[:, None] > 0
+    return (
+        (trial, change, fractions, blocked)
+        if kink is None
+        else (np.where(taken, trial, at), np.where(taken, change, 0), fractions, blocked)
+    )
