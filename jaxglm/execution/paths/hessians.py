@@ -12,6 +12,7 @@ _DAMPING = {8: 1e-11, 4: 2e-6}
 """Relative to the diagonal, for each size of float. It lets columns be dependent, and moves no optimum."""
 MAX_FORMED = 2500
 _QUICK_TO_FACTOR = 150
+_PATIENCE = 50
 _MAX_CG_STEPS = 250
 
 
@@ -34,6 +35,9 @@ class Hessian:
     def __init__(self, loss: Loss, charges: Charges, chosen: np.ndarray, curvatures: np.ndarray) -> None:
         self.loss, self.charges, self.chosen = loss, charges.take(chosen), chosen
         self.curvature = abs(curvatures[0, 0]).sum(dtype=float)
+        self._whole = charges
+        self._exact: Formed | None = None
+        """Takes over if conjugate gradients prove slow."""
         self._prepare(curvatures)
 
     @staticmethod
@@ -62,6 +66,7 @@ class Hessian:
 
     def convexify(self) -> None:
         """Turn negative curvature into positive. `solve` raises `LinAlgError` when it meets some."""
+        self._exact = None
         self._prepare(_absolute(self._curvatures.T).T)
 
     def times(self, moves: np.ndarray) -> np.ndarray:
@@ -72,6 +77,8 @@ class Hessian:
 
     def solve(self, faces: Faces, slopes: np.ndarray, *, hasty: bool = False, accuracy: float = 0.05) -> np.ndarray:
         """Each lane's matrix on its face, inverted, times its slope. A `hasty` answer may have lost digits."""
+        if self._exact is not None:
+            return self._exact.solve(faces, slopes)
         charges, (members, at, directions, lams, scales) = self.charges, faces
         bend = 0.0 if charges.groups is None else charges.bend(at, lams)
         diagonal = scales * self._diagonal + lams * charges.ridge_diagonal
@@ -86,10 +93,11 @@ class Hessian:
         search = precondition(residual)
         size = np.vecdot(residual, search)
         goal = accuracy**2 * size
-        for _ in range(_MAX_CG_STEPS):
+        can_factor = len(self.chosen) <= MAX_FORMED
+        for _ in range(_PATIENCE + len(self.chosen) // 20 if can_factor else _MAX_CG_STEPS):
             live = size > goal
             if not live.any():
-                break
+                return solution
             product = charges.pull(search, lams) + np.zeros_like(search)
             product[live] += scales[live] * self.times(search[live])
             if charges.groups is not None:
@@ -103,7 +111,12 @@ class Hessian:
             eased, previous = precondition(residual), size
             size = np.vecdot(residual, eased)
             search = eased + np.where(live, size / previous, 0)[:, None] * search
-        return solution
+        if not can_factor:
+            return solution
+        self._exact = (
+            self if isinstance(self, Formed) else Formed(self.loss, self._whole, self.chosen, self._curvatures)
+        )
+        return self._exact.solve(faces, slopes)
 
 
 class Formed(Hessian):

@@ -45,6 +45,9 @@ def _descend(
         face = charges.face(at)
         urges = np.where(face | barred, 0, charges.over_groups(excess, np.maximum))
         entering = urges > _ENOUGH
+        room = 12 + int(face.sum(1).max()) // 4
+        if entering.sum(1).max() > room:  # most of a crowd is content once the keenest have entered
+            entering &= urges >= np.partition(urges, -room, 1)[:, -room, None]
         if caution.any():  # where columns are all but dependent, only the keenest may enter
             entering &= urges >= (caution * urges.max(1))[:, None]
             # A cut step leaves work on the face. Until that is done, what was just dropped would come straight back.
