@@ -6,7 +6,7 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-_BATCH_ROWS = 1 << 16
+from jaxglm.inputs.records import part_rows
 
 
 def is_path(data: Any) -> bool:
@@ -89,7 +89,9 @@ class ParquetFiles(Mapping[str, Any]):
                     if (count := stored.count(name)) != 1 and (count or name not in constants):
                         raise ValueError(f"the file {path!r} has {count or 'no'} column{'s' * (count > 1)} {name!r}")
                 own = [name for name in names if name in stored]
-                tables = (pa.table(batch) for batch in file.iter_batches(_BATCH_ROWS, columns=own or stored[:1]))
+                tables = (
+                    pa.table(batch) for batch in file.iter_batches(part_rows(len(own)), columns=own or stored[:1])
+                )
                 for table in tables if file.metadata.num_rows else [file.schema_arrow.empty_table()]:
                     for name in (name for name in names if name not in stored):
                         table = table.append_column(name, pa.repeat(constants[name], len(table)))

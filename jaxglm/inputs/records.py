@@ -108,12 +108,17 @@ def _joined_levels(title: str, declared: list[pd.Index], ordered: bool) -> pd.In
     return union.sort_values() if all(levels.is_monotonic_increasing for levels in declared) else union
 
 
+def part_rows(entries: float) -> int:
+    """How many rows of so many values outweigh the fixed cost of a part, in little memory."""
+    return max(int(PART_CELLS / max(entries, 32)), 1)
+
+
 def recut(stream: Iterable[Records]) -> Iterator[Records]:
     """The same rows in parts of a convenient size."""
     waiting: list[Records] = []
     held = 0
     for records in stream:
-        size = max(int(PART_CELLS / max(records.entries, 32)), 1) if on_cpu() else block_size(1)
+        size = part_rows(records.entries) if on_cpu() else block_size(1)
         is_small = records.rows < size // 4
         if is_small:
             waiting.append(records.take(np.arange(records.rows)))  # a copy, since a source may fill one buffer again
