@@ -13,10 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks import batches, families, large, layer, tall
+from benchmarks import batches, breadth, families, large, layer, tall
 from benchmarks.workload import Call
 
-WORKLOADS = tall.WORKLOADS | batches.WORKLOADS | families.WORKLOADS | large.WORKLOADS | layer.WORKLOADS
+WORKLOADS = (
+    tall.WORKLOADS | batches.WORKLOADS | families.WORKLOADS | large.WORKLOADS | layer.WORKLOADS | breadth.WORKLOADS
+)
 LONG_SECONDS = 4
 """A peer that takes this long, and compiles nothing, is timed once."""
 

@@ -111,6 +111,6 @@ def _fit_tile(
 
 
 @functools.cache
-def tile_program(small: bool) -> Callable[..., Estimate]:
+def tile_program(small: bool, ragged: bool = False) -> Callable[..., Estimate]:
     """The program for a tile. In a `small` job compiling takes far longer than fitting."""
-    return program(_fit_tile, (0,), hasty=small)
+    return program(_fit_tile, (0,), hasty=small, scatters=ragged and not small)
