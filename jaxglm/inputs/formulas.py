@@ -124,7 +124,7 @@ class FormulaEncoder(Encoder):
         """The columns, the specification with what it has learnt, and the factors that are categorical."""
         materializer = Materializer(self.spec, self.expressions, self.dtypes, named, rows)
         try:
-            matrix = materializer.get_model_matrix(self.spec)
+            matrix = materializer.materialise()
         except FormulaicError as error:
             raise ValueError(str(error)) from error
         has_intercept = [term.term == "1" for term in matrix.model_spec.structure[:1]] == [True]

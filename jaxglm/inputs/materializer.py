@@ -43,6 +43,12 @@ class Materializer(PandasMaterializer):
         self._operands: dict[str, pd.Series] = {}
         super().__init__(pd.DataFrame(index=pd.RangeIndex(rows)))
 
+    def materialise(self) -> Any:
+        """The model matrix, once. formulaic leaves a reference cycle, which must not keep the columns alive."""
+        matrix = self.get_model_matrix(self.spec)
+        self.__dict__ = {"categorical": self.categorical}
+        return matrix
+
     def _lookup(self, name: str) -> tuple[pd.Series, set[str]]:
         variable = self.variables[name]
         values = np.asarray(variable.values, np.float64) if variable.kind == "numbers" else variable.values
