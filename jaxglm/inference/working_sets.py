@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxglm.execution.paths.freedom import effective_df
+from jaxglm.execution.paths.hessians import MAX_FORMED
 from jaxglm.execution.paths.posing import Posed
 from jaxglm.execution.paths.slabs import Slabs
 from jaxglm.execution.paths.tracer import Tracer
@@ -25,7 +26,7 @@ _KKT_SHARE = 1e-3
 
 
 class WorkingSetEstimates(PartialEstimates):
-    """`raw.conditioning` is zero where the effective degrees of freedom are not exact."""
+    """One fit or several, none of which has a `raw.root`."""
 
     reason = "a penalised fit this wide is found on working sets of columns, and keeps no information matrix"
     withheld = ("cov",)
@@ -37,9 +38,10 @@ class WorkingSetEstimates(PartialEstimates):
 
     @property
     def notes(self) -> list[str]:
-        return (
-            [] if self.raw.conditioning.all() else ["With so many nonzero coefficients, df is a stochastic estimate."]
-        )
+        penalty = self.model.penalty
+        is_counted = penalty is not None and penalty.l1_ratio == 1 and penalty.groups is None
+        is_rough = not is_counted and np.count_nonzero(self.raw.params, 1).max() > MAX_FORMED
+        return ["With so many nonzero coefficients, df is a stochastic estimate."] * bool(is_rough)
 
     @lazy
     def pooled(self) -> Estimates:
@@ -67,7 +69,7 @@ def fit_working_sets(model: Model, batch: Batch, controls: Controls, coef: np.nd
             trace = tracer.follow(np.array([lam]), _KKT_SHARE * float(controls.tol), start=start)
             found.params[group], found.status[group], found.steps[group] = trace.params[0], *trace.status, *trace.steps
             if np.isfinite(trace.value[0]):
-                found.effective_df[group], found.conditioning[group] = effective_df(posed, trace.params[0], lam)
+                found.effective_df[group] = effective_df(posed, trace.params[0], lam)
             advance(1)
     if model.family.free_dispersion:
         found.pearson[:] = measures.total(measures.pearson, Predictor(model, outcome), batch)

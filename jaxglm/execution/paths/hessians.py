@@ -47,7 +47,7 @@ class Hessian:
         if not Hessian.price(loss, len(chosen)):
             return Hessian(loss, charges, chosen, curvatures)
         units, centres, spreads, _ = loss.coordinates
-        sizes = np.append(spreads / units, [spreads.min(), spreads.max(), abs(curvatures[0, 0]).sum()])
+        sizes = np.append((spreads / units)[units > 0], [spreads.min(), spreads.max(), abs(curvatures[0, 0]).sum()])
         rough = rough and bool((abs(centres * units) <= 3 * spreads).all() and (abs(np.log10(sizes)) < 6).all())
         return Formed(loss, charges, chosen, curvatures.astype(np.float32) if rough else curvatures)
 

@@ -58,7 +58,10 @@ def _descend(
 
         at, change, fractions, blocked = _search(hessian, faces, violations, step, entering)
         slope, again, failed = slope + change, blocked.any(1), live & (fractions == 0)
-        barred, was_cut = (barred | blocked) & again[:, None], live & (fractions < 1) & (~failed | (caution > 0))
+        barred, was_cut = (
+            (barred | blocked) & np.expand_dims(again, 1),
+            live & (fractions < 1) & (~failed | (caution > 0)),
+        )
         live &= ~failed | again | (caution < 1) | (number < _HASTY_ROUNDS)
         caution = np.where(live & (fractions < 1), np.minimum(caution + 0.35, 1), np.maximum(caution - 0.2, 0))
     return at

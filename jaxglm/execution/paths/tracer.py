@@ -17,7 +17,9 @@ from jaxglm.solvers.status import Status
 _NARROW = 40
 _SMALL = 100_000
 """With no more columns, or no more entries, than these, screening saves nothing."""
+_MARGIN = 0.22
 _STONE_TOL = 1e-3
+"""For the lams that only bridge a gap between those asked for."""
 _NULL_TOL = 1e-10
 _RIDGE_L1_RATIO = 1e-3
 """No lam makes a ridge's coefficients zero. As in glmnet, its path starts where that of this elastic net would."""
@@ -44,13 +46,12 @@ class Tracer:
         self._screens = self.loss.design.width > _NARROW and self.loss.design.entries > _SMALL and not has_matrix
         self.loss.keeps_scores = self._screens
         self._is_crowded = self.loss.design.rows < 10 * self.loss.design.width
-        self._always = self._columns((self.charges.thresholds == 0) & self.free) | self.loss.coordinates.intercept.any(
-            0
-        )
+        intercepts = self.loss.coordinates.intercept.any(0)
+        self._always = intercepts | self._columns((self.charges.thresholds == 0) & self.free)
 
         start, held = posed.start[None], self.charges.penalised
-        columns = self._columns(~held & self.free | (start[0] != 0)) | self.loss.coordinates.intercept.any(0)
-        columns[0] = True
+        columns = intercepts | self._columns(~held & self.free | (start[0] != 0))
+        columns[0] = True  # so that there is one
         own = self._parameters(columns)
         part = self.loss.take(np.flatnonzero(columns))
         first = part.read(start[:, own])
@@ -69,9 +70,8 @@ class Tracer:
         """The least lam at which the null model is the optimum."""
         charges = self.charges
         thresholds = charges.thresholds if charges.thresholds.any() else _RIDGE_L1_RATIO * charges.ridge_diagonal
-        gradient = self.null.gradient[0] * (
-            abs(self.null.gradient[0]) > self.loss.spreads * self.rounding.scores[self.loss.owners]
-        )
+        noise = self.loss.spreads * self.rounding.scores[self.loss.owners]
+        gradient = np.where(abs(self.null.gradient[0]) > noise, self.null.gradient[0], 0)
         return float(charges.entry_lams(gradient, thresholds)[(thresholds > 0) & self.free].max(initial=0))
 
     def _columns(self, parameters: np.ndarray) -> np.ndarray:
@@ -91,53 +91,54 @@ class Tracer:
     def _whole(self) -> Descent:
         return Descent(self.loss, self.charges, self.free, self.rounding)
 
+    def _likely_columns(self, history: "_History", lam: np.ndarray) -> np.ndarray:
+        """The strong rule, about a forecast of the gradient instead of its last value, and so with less margin."""
+        if not self._screens:
+            return np.ones(self.loss.design.width, bool)
+        entries = self.charges.entry_lams(history.forecast(lam[None]).gradient[0])
+        likely = entries + _MARGIN * (history.lam - lam) >= lam
+        return self._always | self._columns(likely & self.free | (history.last.params[0] != 0))
+
+    def _working_set(self, columns: np.ndarray) -> tuple[Descent, np.ndarray]:
+        """A solver for at least these columns, and its parameters."""
+        if columns.mean() > 0.6:
+            return self._whole, np.arange(len(self.free))
+        own, part = self._parameters(columns), self.loss.take(np.flatnonzero(columns))
+        return Descent(part, self.charges.take(own), self.free[own], self.rounding), own
+
+    def _land(
+        self, descent: Descent, own: np.ndarray, start: Reading, guess: Reading, lams: np.ndarray, tols: np.ndarray
+    ) -> Landing:
+        """Solve on a working set, and take the gradient in every column."""
+        found = descent.run(start, guess, lams, tols, self.max_steps)
+        if lams[-1, 0] == 0 and _diverges(descent, found.reading.take(slice(-1, None)), lams[-1:]):
+            found.status[lams[:, 0] == 0] = Status.SINGULAR
+        if descent.loss is self.loss:
+            return found
+        return found._replace(reading=self._widened(found.reading, own, self.loss.gradient_at(found.reading)))
+
     def _solve(self, history: "_History", lams: np.ndarray, tols: np.ndarray) -> Landing:
         """Solve on the columns that seem likely to be used, then add any other that breaks the KKT conditions."""
-        charges, lanes = self.charges, np.zeros(len(lams), int)
-        columns = np.ones(self.loss.design.width, bool)
-        if self._screens:
-            # The strong rule, about a forecast of the gradient instead of its last value, and so with less margin.
-            forecast = charges.entry_lams(history.forecast(lams[-1:]).gradient[0])
-            likely = np.fmax(forecast + 0.22 * (history.lam - lams[-1]), 0) >= lams[-1]
-            columns = self._always | self._columns(likely & self.free | (history.last.params[0] != 0))
-        landing = None
-        while True:
-            is_whole = columns.mean() > 0.6
-            own = self._parameters(columns | is_whole)
-            descent = self._whole
-            if not is_whole:
-                part = self.loss.take(np.flatnonzero(columns))
-                descent = Descent(part, charges.take(own), self.free[own], self.rounding)
-            if landing is None:
-                narrow = history.narrowed(own)
-                start, guess = narrow.last.take(lanes), narrow.forecast(lams)
-                guess = guess._replace(
-                    params=descent.charges.settle(descent.charges.directions(start.params), guess.params)
-                )
-                pending = np.arange(len(lams))
-            else:
-                start = guess = _narrowed(landing.reading.take(pending), own)
-            found = descent.run(start, guess, lams[pending], tols[pending], self.max_steps)
-            if lams[pending[-1], 0] == 0 and _diverges(descent, found.reading.take(slice(-1, None)), lams[-1:]):
-                found.status[-1] = Status.SINGULAR
-            if not is_whole:
-                gradient = self.loss.gradient_at(found.reading)
-                found = found._replace(reading=self._widened(found.reading, own, gradient))
-            if landing is None:
-                landing = found
-            else:
-                found = found._replace(steps=found.steps + landing.steps[pending])
-                for whole, values in zip((*landing.reading, *landing[1:]), (*found.reading, *found[1:]), strict=True):
-                    whole[pending] = values
-            if is_whole:
-                return landing
-            nearness = charges.entry_lams(found.reading.gradient) / lams[pending]
-            outside = self.free.copy()
-            outside[own] = False
-            missed = ((nearness > 1) & outside).any(1) & (found.status == Status.CONVERGED)
-            if not missed.any():
-                return landing
-            columns, pending = columns | self._columns((nearness[missed] > 0.95).any(0) & outside), pending[missed]
+        columns = self._likely_columns(history, lams[-1])
+        descent, own = self._working_set(columns)
+        history, charges = history.narrowed(own), descent.charges
+        start, guess = history.last.take(np.zeros(len(lams), int)), history.forecast(lams)
+        guess = guess._replace(params=charges.settle(charges.directions(start.params), guess.params))
+        landing = self._land(descent, own, start, guess, lams, tols)
+        while descent.loss is not self.loss:
+            nearness = np.where(self.free, self.charges.entry_lams(landing.reading.gradient) / lams, 0)
+            nearness[:, own] = 0
+            missed = np.flatnonzero((nearness > 1).any(1) & (landing.status == Status.CONVERGED))
+            if not len(missed):
+                break
+            columns |= self._columns((nearness[missed] > 0.95).any(0))
+            descent, own = self._working_set(columns)
+            start = _narrowed(landing.reading.take(missed), own)
+            again = self._land(descent, own, start, start, lams[missed], tols[missed])
+            again.steps[:] += landing.steps[missed]
+            for whole, values in zip((*landing.reading, *landing[1:]), (*again.reading, *again[1:]), strict=True):
+                whole[missed] = values
+        return landing
 
     def _batches(self, lams: np.ndarray, top: float) -> Iterator[slice]:
         """As many lams as one Hessian can serve. The fewer rows each parameter has, the faster it changes."""
