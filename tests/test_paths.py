@@ -207,7 +207,7 @@ def test_a_wide_fit_forms_no_hessian_and_reports_its_effective_df():
     values = np.linalg.svd((used - used.mean(0)) / deviations(used), compute_uv=False) ** 2 / 60
     assert_allclose(found.df_model, 1 + (values / (values + 0.1)).sum(), rtol=1e-8)
     assert_allclose(found.dispersion, ((y - found.fitted) ** 2).sum() / found.df_resid)
-    assert np.isnan(found.se).all() and "elastic net" in str(found)
+    assert np.isnan(found.se).all() and f"{20_000 - used.shape[1]:,} are zero" in str(found)
     with pytest.raises(ValueError, match="no information matrix"):
         _ = found.cov
 

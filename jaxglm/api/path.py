@@ -19,7 +19,7 @@ from jaxglm.inference.paths import ROW_LOSSES, FoldLoss, Follower, held_out_loss
 from jaxglm.inputs.folds import read_folds
 from jaxglm.inputs.options import Options, given_options, read_controls, read_dtype, refuse
 from jaxglm.penalties import PerColumn, elastic_net
-from jaxglm.results.outcomes import _EXPLANATIONS
+from jaxglm.results.outcomes import EXPLANATIONS
 from jaxglm.results.path import CrossValidation, Path
 from jaxglm.solvers.status import Status
 
@@ -159,7 +159,7 @@ class _Job:
             reason = (
                 "they predict some responses perfectly, or the response never varies"
                 if tracer.null_diverges
-                else _EXPLANATIONS[tracer.null_status.name.lower()].split(". ")[0]
+                else EXPLANATIONS[tracer.null_status.name.lower()].split(". ")[0]
             )
             raise ValueError(
                 f"a path starts from the intercept and unpenalised terms, which have no finite fit: {reason}"
@@ -183,7 +183,7 @@ class _Job:
             status = found.status[failed[0]]
             warn(
                 f"The fit did not converge at {len(failed):,} of {len(lams):,} lams, first at {lams[failed[0]]:.4g} "
-                f"(status {status!r}): {_EXPLANATIONS[status]}.",
+                f"(status {status!r}): {EXPLANATIONS[status]}.",
                 ConvergenceWarning,
             )
         return found

@@ -41,7 +41,8 @@ def misfit(family: Likelihood, y: Array, at: Point, spread: Spread) -> Array:
     return -2 * loglik(family, y, at, spread)
 
 
-def _of_rows(family: Likelihood, measure: Measure, y: Array, eta: Array, extra: Array, spread: Array) -> Array:
+def of_rows(family: Likelihood, measure: Measure, y: Array, eta: Array, extra: Array, spread: Array) -> Array:
+    """A measure of each row, in the form that `map_rows` takes."""
     values = measure(family, y, family.point(eta, extra, spread[0]), Spread(*spread))
     # A separated row is fitted perfectly, though its formula may multiply zero by infinity.
     return jnp.where(jnp.isinf(eta).any(0) & ~jnp.isfinite(values), 0, values)
@@ -55,7 +56,7 @@ def total(measure: Measure, predictor: Predictor, batch: Batch, dispersion: np.n
             rows, family = piece.rows, predictor.model.family
             scale = 1.0 if dispersion is None else dispersion[piece.groups]
             spread = np.stack(np.broadcast_arrays(sample.weights[rows], sample.trials[rows], scale))
-            values = map_rows(_of_rows, family, sample.y[rows], piece.eta, piece.extra, spread, static=(measure,))
+            values = map_rows(of_rows, family, sample.y[rows], piece.eta, piece.extra, spread, static=(measure,))
             values = values * sample.freq_weights[rows]
             np.add.at(totals, piece.groups, values if len(piece.groups) > 1 else values.sum())
     return np.where(predictor.has_estimate, sum(batch.gathered(totals)), np.nan)

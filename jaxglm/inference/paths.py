@@ -16,7 +16,7 @@ from jaxglm.families import Likelihood
 from jaxglm.inference import measures
 from jaxglm.inference.batch import Batch
 from jaxglm.inference.estimates import Estimates
-from jaxglm.inference.prediction import _mean
+from jaxglm.inference.prediction import checked_mean
 from jaxglm.inputs.recipe import Points
 from jaxglm.inputs.sample import Sample
 from jaxglm.model import Controls, Model
@@ -105,7 +105,7 @@ def _misfits(family: Likelihood, sample: Sample, rows: slice, eta: np.ndarray, e
         _cells(part, eta.shape)
         for part in (y[None], eta, extra[..., None], np.stack([weights, trials, np.ones(len(y))]))
     ]
-    values = map_rows(measures._of_rows, family, arrays[0][0], *arrays[1:], static=(measures.misfit,))
+    values = map_rows(measures.of_rows, family, arrays[0][0], *arrays[1:], static=(measures.misfit,))
     return values.reshape(len(eta), -1) * sample.freq_weights[rows]
 
 
@@ -114,7 +114,7 @@ def means(family: Likelihood, params: np.ndarray, dispersion: np.ndarray, points
     (coef, extra), parts = split(family, params), []
     for _, eta in _predictors(coef, points):
         arrays = [_cells(part, eta.shape) for part in (eta, extra[..., None], dispersion[:, None, None])]
-        values = map_rows(_mean, family, *arrays[:2], arrays[2][0])
+        values = map_rows(checked_mean, family, *arrays[:2], arrays[2][0])
         parts.append(values.reshape(*values.shape[:-1], len(eta), eta.shape[2]).T)
     return np.concatenate(parts)
 

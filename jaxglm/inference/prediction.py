@@ -25,7 +25,8 @@ class Predictions(NamedTuple):
     without_estimate: int
 
 
-def _mean(family: Likelihood, eta: Array, extra: Array, dispersion: Array) -> Array:
+def checked_mean(family: Likelihood, eta: Array, extra: Array, dispersion: Array) -> Array:
+    """Each row's mean, or NaN where its predictor is out of range."""
     mean = family.mean(family.point(eta, extra), dispersion)
     lower, upper = family.eta_range
     valid = ((eta >= lower) & (eta <= upper)).all(0)
@@ -42,7 +43,7 @@ def predict(estimates: Estimates, points: Points, scale: str) -> Predictions:
             values = piece.eta if family.predictors else piece.eta[0]
         else:
             dispersion = np.broadcast_to(estimates.dispersion[piece.groups], piece.undetermined.shape)
-            values = map_rows(_mean, family, piece.eta, piece.extra, dispersion)
+            values = map_rows(checked_mean, family, piece.eta, piece.extra, dispersion)
         failed = np.broadcast_to(~predictor.has_estimate[piece.groups], piece.undetermined.shape)
         parts.append(np.where(piece.undetermined | failed, np.nan, values).T)
         without_estimate += failed.sum()
@@ -52,7 +53,7 @@ def predict(estimates: Estimates, points: Points, scale: str) -> Predictions:
         parts = [
             family.point(none, none).eta.T
             if scale == "link"
-            else map_rows(_mean, family, none, predictor.extra[:0].T, none[0]).T
+            else map_rows(checked_mean, family, none, predictor.extra[:0].T, none[0]).T
         ]
     return Predictions(np.concatenate(parts), undetermined, without_estimate)
 
@@ -63,12 +64,14 @@ def _interval(family: Likelihood, eta: Array, extra: Array, dispersion: Array, s
 
     slope = jax.jvp(mean, (eta,), (jnp.ones_like(eta),))[1]
     ends = mean(eta - margin), mean(eta + margin)
-    return jnp.stack([_mean(family, eta, extra, dispersion), abs(slope) * se, jnp.minimum(*ends), jnp.maximum(*ends)])
+    return jnp.stack(
+        [checked_mean(family, eta, extra, dispersion), abs(slope) * se, jnp.minimum(*ends), jnp.maximum(*ends)]
+    )
 
 
 def vector_mean(family: Likelihood, eta: Array, extra: Array, dispersion: Array) -> Array:
     """The mean with a leading axis, whose length is 1 or the number of classes."""
-    return _mean(family, eta, extra, dispersion).reshape(-1, eta.shape[1])
+    return checked_mean(family, eta, extra, dispersion).reshape(-1, eta.shape[1])
 
 
 def with_slopes(function: Callable[[Array, Array], Array], eta: Array, extra: Array) -> tuple[Array, Array]:

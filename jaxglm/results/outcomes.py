@@ -6,7 +6,7 @@ from jaxglm.alerts import ConvergenceWarning, SeparationWarning, listing, warn
 from jaxglm.results.base import Study
 from jaxglm.solvers.status import Status
 
-_EXPLANATIONS = {
+EXPLANATIONS = {
     "max_steps": "the solver ran out of steps, and the coefficients are its last iterate. Raise max_steps, "
     "or check that the likelihood has a maximum",
     "boundary": "the likelihood is highest where some means reach the edge of their range, so there is no ordinary "
@@ -31,7 +31,7 @@ def explain(study: Study, group: int) -> str | None:
     status = study.estimates.status[group]
     if status != "separation":
         return (
-            None if status == "converged" else f"The fit did not converge (status {status!r}): {_EXPLANATIONS[status]}."
+            None if status == "converged" else f"The fit did not converge (status {status!r}): {EXPLANATIONS[status]}."
         )
     diverging = [name for name, limit in zip(study.names, study.estimates.limits[group], strict=True) if limit != 0]
     return (

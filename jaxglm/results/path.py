@@ -25,7 +25,7 @@ from jaxglm.results import path_plots
 from jaxglm.results.base import Study, check_given, check_scale, in_given_rows, make_table, warn_of_gaps
 from jaxglm.results.fit import Fit
 from jaxglm.results.outcomes import warn_of_failures
-from jaxglm.results.summary import Summary, Table, _number
+from jaxglm.results.summary import Summary, Table, formatted
 
 _SHOWN_LAMS = 12
 
@@ -203,7 +203,10 @@ class Path:
         columns = self._measures()
         rows = [
             [
-                *(f"{values[k]:,}" if values.dtype.kind == "i" else _number(values[k]) for values in columns.values()),
+                *(
+                    f"{values[k]:,}" if values.dtype.kind == "i" else formatted(values[k])
+                    for values in columns.values()
+                ),
                 (marks.get(k, "") + f" ({self.status[k]})" * (self.status[k] != "converged")).strip(),
             ]
             for k in shown

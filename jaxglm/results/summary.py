@@ -19,6 +19,7 @@ _SHOWN_GROUPS = 10
 _CHECKED_ROWS = 5_000_000
 """Beyond this, a pass over all the rows of a batch would make printing it slow."""
 _SHOWN_COEFFICIENTS = 1000
+_SHOWN_ZEROS = 50
 
 
 class Table(NamedTuple):
@@ -73,7 +74,8 @@ class Summary(str):
         return f"<div>{''.join(blocks)}</div>"
 
 
-def _number(value: float, digits: int = 5) -> str:
+def formatted(value: float, digits: int = 5) -> str:
+    """A number as summaries show it."""
     if np.isnan(value):
         return "NA"
     return f"{value:,.1f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"
@@ -114,11 +116,14 @@ def _dropped_rows(study: Study) -> Iterator[str]:
 def _coefficients(study: Study, group: int) -> Iterator[str | Table]:
     estimates = study.estimates
     coef, aliased = estimates.coef[group], estimates.aliased[group].sum()
-    shown = slice(len(coef) if len(coef) <= _SHOWN_COEFFICIENTS else 20)
-    coef, names = coef[shown], study.names[shown]
+    listed = np.flatnonzero(coef) if estimates.model.has_kinks and len(coef) > _SHOWN_ZEROS else np.arange(len(coef))
+    shown = listed if len(listed) <= _SHOWN_COEFFICIENTS else listed[:20]
+    coef, names = coef[shown], [study.names[j] for j in shown]
     yield "Coefficients:" + (f" ({aliased} not defined because of singularities)" if aliased else "")
-    if len(coef) < len(study.names):
-        yield f"(The first {len(coef)} of {len(study.names):,}; tidy() gives them all.)"
+    if len(listed) < len(study.names):
+        yield f"({len(study.names) - len(listed):,} are zero, and not shown.)"
+    if len(coef) < len(listed):
+        yield f"(The first {len(coef)} of {len(listed):,}; tidy() gives them all.)"
     if estimates.is_penalised:
         yield Table(["", "Estimate"], list(zip(names, _aligned(coef), strict=True)))
         yield "(A penalised fit has no valid standard errors or p-values.)"
@@ -130,7 +135,7 @@ def _coefficients(study: Study, group: int) -> Iterator[str | Table]:
             estimate,
             se,
             "NA" if np.isnan(z) else f"{z:.3f}",
-            "<2e-16" if p < 2e-16 else _number(p, 3),
+            "<2e-16" if p < 2e-16 else formatted(p, 3),
             next((s for cut, s in _STARS if p < cut), ""),
         )
         for name, estimate, se, z, p in zip(
@@ -153,14 +158,14 @@ def _measures(study: Study, group: int) -> Iterator[str]:
         if np.isinf(values[group]):
             yield f"{name}: inf. The likelihood is highest in that limit, so this is the fit of the limiting model."
         elif name in estimates.aux_se:
-            yield f"{name}: {_number(values[group])} (std. error {_number(estimates.aux_se[name][group], 3)})"
+            yield f"{name}: {formatted(values[group])} (std. error {formatted(estimates.aux_se[name][group], 3)})"
         else:
-            yield f"{name}: {_number(values[group])} (fixed)"
+            yield f"{name}: {formatted(values[group])} (fixed)"
     if estimates.raw.at_edge[group]:
         yield family.edge.note  # type: ignore[union-attr]
     if family.free_dispersion or not family.extras:
         source = "estimated" if family.free_dispersion else "fixed"
-        yield f"Dispersion: {_number(estimates.dispersion[group])} ({source})"
+        yield f"Dispersion: {formatted(estimates.dispersion[group])} ({source})"
     if family.has_deviance:
         layout = estimates.model.layout
         null_df = estimates.nobs[group] - max((layout.uses & layout.intercept).sum(), len(family.cut_names))
@@ -168,10 +173,10 @@ def _measures(study: Study, group: int) -> Iterator[str]:
             ("Null", estimates.null_deviance[group], null_df),
             ("Residual", estimates.deviance[group], estimates.df_resid[group]),
         ):
-            yield f"{label:>8} deviance: {_number(deviance)} on {round(df, 2):,.10g} degrees of freedom"
+            yield f"{label:>8} deviance: {formatted(deviance)} on {round(df, 2):,.10g} degrees of freedom"
     if family.has_density:
         yield "  ".join(
-            f"{label}: {_number(getattr(estimates, name)[group])}"
+            f"{label}: {formatted(getattr(estimates, name)[group])}"
             for label, name in (("Log-likelihood", "loglik"), ("AIC", "aic"), ("BIC", "bic"))
         )
     yield f"Observations: {estimates.nobs[group]:,.10g}"
