@@ -133,7 +133,7 @@ class Probit(Quantile):
         return ndtr(eta)
 
     def log_tails(self, eta: Array) -> tuple[Array, Array]:
-        return special.log_normal_cdf(eta), special.log_normal_cdf(-eta)
+        return special.log_normal_cdfs(eta)
 
 
 class Cloglog(Quantile):

@@ -132,28 +132,41 @@ def _log_sigmoids_jvp(primals: Primals, tangents: Primals) -> tuple[tuple[Array,
 
 def _normal_tail(distance: Array) -> tuple[Array, Array]:
     """The normal tail area beyond a distance, and its ratio to the density there."""
-    area = lax.erfc(distance / math.sqrt(2)) / 2
+    area = stored(lax.erfc(distance / math.sqrt(2)) / 2)
     far = distance > 10
     coefficients = np.cumprod([1.0, *range(-1, -36, -2)]).tolist()
     asymptotic = _polynomial(coefficients, 1 / jnp.maximum(distance, 10) ** 2) / distance
     return area, jnp.where(far, asymptotic, area * jnp.exp((distance * distance + LOG_TWO_PI) / 2))
 
 
-@jax.custom_jvp
-def log_normal_cdf(x: Array) -> Array:
-    """The logarithm of the standard normal distribution function."""
-    area, ratio = _normal_tail(abs(x))
-    return jnp.where(x > 0, log1p(-area), log(ratio) - (x * x + LOG_TWO_PI) / 2)
+def _by_side(x: Array, near: Array, far: Array) -> tuple[Array, Array]:
+    """At x and at -x, from the values at `abs(x)` and at `-abs(x)`."""
+    return jnp.where(x > 0, near, far), jnp.where(x > 0, far, near)
 
 
 @jax.custom_jvp
-def _normal_hazard(x: Array) -> Array:
+def log_normal_cdfs(x: Array) -> tuple[Array, Array]:
+    """The logarithm of the standard normal distribution function at x and at -x."""
     area, ratio = _normal_tail(abs(x))
-    return jnp.where(x > 0, jnp.exp(-(x * x + LOG_TWO_PI) / 2) / (1 - area), 1 / ratio)
+    return _by_side(x, log1p(-area), log(ratio) - (x * x + LOG_TWO_PI) / 2)
 
 
-log_normal_cdf.defjvps(lambda tangent, _, x: _normal_hazard(x) * tangent)
-_normal_hazard.defjvps(lambda tangent, hazard, x: -hazard * (x + hazard) * tangent)
+@jax.custom_jvp
+def _normal_hazards(x: Array) -> tuple[Array, Array]:
+    area, ratio = _normal_tail(abs(x))
+    return _by_side(x, jnp.exp(-(x * x + LOG_TWO_PI) / 2) / (1 - area), 1 / ratio)
+
+
+@log_normal_cdfs.defjvp
+def _log_normal_cdfs_jvp(primals: Primals, tangents: Primals) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    lower, upper = _normal_hazards(*primals)
+    return log_normal_cdfs(*primals), (lower * tangents[0], -upper * tangents[0])
+
+
+@_normal_hazards.defjvp
+def _normal_hazards_jvp(primals: Primals, tangents: Primals) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    (x,), (lower, upper) = primals, _normal_hazards(*primals)
+    return (lower, upper), (-lower * (lower + x) * tangents[0], upper * (upper - x) * tangents[0])
 
 
 @jax.custom_jvp
