@@ -75,10 +75,10 @@ def run(name: str, libraries: list[str] | None, limit: float) -> None:
             python = os.environ.get(library.upper().replace("-", "_") + "_PYTHON", sys.executable)
             command = [python, "-m", "benchmarks.path_peers", library, workload.family, folder]
             ended = subprocess.run(["timeout", str(limit), *command], stdout=subprocess.DEVNULL).returncode
-            if ended and library == "jaxglm":
-                raise SystemExit("jaxglm failed")
             if ended:
                 print(f"| | {library} | {f'over {limit:g}' if ended == 124 else 'failed'} | | | | |", flush=True)
+                if library == "jaxglm":
+                    return
                 continue
             times = np.fromfile(Path(folder, "times"))
             found = workload.objectives(data, np.fromfile(Path(folder, "coef")).reshape(-1, workload.columns + 1))

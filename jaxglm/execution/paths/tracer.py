@@ -131,7 +131,7 @@ class Tracer:
             missed = np.flatnonzero((nearness > 1).any(1) & (landing.status == Status.CONVERGED))
             if not len(missed):
                 break
-            columns |= self._columns((nearness[missed] > 0.95).any(0))
+            columns |= self._columns(nearness[missed].max(0) > 0.95)
             descent, own = self._working_set(columns)
             start = _narrowed(landing.reading.take(missed), own)
             again = self._land(descent, own, start, start, lams[missed], tols[missed])
