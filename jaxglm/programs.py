@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import enum
 import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,10 +14,33 @@ import numpy as np
 Result = TypeVar("Result")
 _outermost = contextvars.ContextVar("outermost", default=False)
 _on_host = contextvars.ContextVar("on_host", default=False)
-# JAX 0.10 has two code generators for the CPU. The older compiles in half the time; only its scatters are slower.
-_OPTIONS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+# JAX 0.10 has two code generators for the CPU. The older compiles in half the time.
+_QUICK: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 _SERIAL = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-_HASTY = {"xla_backend_optimization_level": 0}
+
+
+class Effort(enum.Enum):
+    """How hard the compiler tries on a CPU."""
+
+    LEAST = enum.auto()
+    """It compiles in a quarter of the time, and loops run several times slower."""
+    QUICK = enum.auto()
+    """It compiles in half the time, and only scatters and long formulas run slower."""
+    FULL = enum.auto()
+
+    @classmethod
+    def for_cells(cls, cells: int) -> "Effort":
+        """For a whole fit whose design has so many entries."""
+        return cls.LEAST if cells <= 40_000 else cls.QUICK if cells <= 3_000_000 else cls.FULL
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """XLA's."""
+        return (
+            {}
+            if self is Effort.FULL
+            else _QUICK | ({"xla_backend_optimization_level": 0} if self is Effort.LEAST else {})
+        )
 
 
 class _Namespace:
@@ -47,19 +71,18 @@ def program(
     function: Callable[..., Result],
     static: tuple[int, ...] = (),
     *,
-    hasty: bool = False,
-    scatters: bool = False,
+    effort: Effort = Effort.QUICK,
     serial: bool = False,
 ) -> Callable[..., Result]:
-    """`jax.jit(function)`. On a CPU a `hasty` program compiles twice as fast, and runs several times slower.
+    """`jax.jit(function)`.
 
-    A `serial` one never splits a loop among threads, which for a few thousand rows costs more than it saves.
+    A `serial` program never splits a loop among threads, which for a few thousand rows costs more than it saves.
     """
     nested = jax.jit(function, static_argnums=static)
 
     @functools.cache
     def alone() -> Callable[..., Any]:
-        options = ({} if scatters else _OPTIONS) | (_HASTY if hasty else {}) | (_SERIAL if serial else {})
+        options = effort.options | (_SERIAL if serial else {})
         options = options if jax.default_backend() == "cpu" else {}
         return jax.jit(function, static_argnums=static, compiler_options=options)
 
@@ -79,7 +102,7 @@ def program(
 
 def bookkeeping(function: Callable[..., Result]) -> Callable[..., Result]:
     """A program with so little to compute that compiling is all its cost."""
-    return program(function, hasty=True)
+    return program(function, effort=Effort.LEAST)
 
 
 def hosted(function: Callable[..., Result]) -> Callable[..., Result]:

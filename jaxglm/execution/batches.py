@@ -1,5 +1,6 @@
 """The program that fits a tile of groups side by side, as the lanes of a `vmap`."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -8,13 +9,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxglm.designs import Paired
 from jaxglm.families.likelihood import Averager, Likelihood, Point
 from jaxglm.model import Controls, Hints, Model
-from jaxglm.programs import program
+from jaxglm.objective import predictors
+from jaxglm.programs import Effort, program
 from jaxglm.pytrees import Tree, select
 from jaxglm.rows import Rows, RowSource, State, Summary, Totals, block_size
 from jaxglm.solvers.newton import NewtonState
-from jaxglm.solvers.procedure import Estimate, estimate, optimise
+from jaxglm.solvers.procedure import Estimate, estimate, from_basis, optimise
 
 
 class _Lane(RowSource):
@@ -97,6 +100,18 @@ class _ChunkAverager(Averager):
         return self._across(jax.ops.segment_max, super().max(values))
 
 
+def _primed(source: RowSource, model: Model, controls: Controls, hints: Hints) -> Hints:
+    """Start from a rough fit of the family's precursor. Over many responses that repays its compilation."""
+    family, rows, size = model.family, source.rows, model.layout.uses.size
+    simple = model.replace(family=family.precursor)
+    rough = controls.replace(tol=jnp.full_like(controls.tol, 0.03), max_steps=jnp.minimum(controls.max_steps, 5))
+    optimum = optimise(source, simple, rough, hints.replace(free=hints.free[:size], extra=hints.extra[:0]))
+    params = from_basis(simple.family, optimum.basis and optimum.basis.matrix, optimum.state.trial)
+    mean = family.link.inverse(predictors(rows, simple.family, params)[0])
+    extra = family.extras_at(rows.y, mean, Averager(rows.weights, rows.precision))
+    return hints.replace(coef=params[None], extra=jnp.where(jnp.isnan(hints.extra), extra, hints.extra))
+
+
 def _fit_tile(
     axes: Any, rows: Rows, owners: Array | None, hints: Hints, model: Model, controls: Controls, stragglers: Array
 ) -> Estimate:
@@ -105,12 +120,14 @@ def _fit_tile(
     def fit_lane(own_rows: Rows, own_hints: Hints) -> Estimate:
         block = block_size(len(model.layout.intercept))
         source = _Lane(own_rows, block, stragglers) if owners is None else _ChunkedLane(own_rows, owners, stragglers)
+        if isinstance(own_rows.design, Paired) and model.family.precursor is not None and own_hints.coef is None:
+            own_hints = _primed(copy.copy(source), model, controls, own_hints)
         return estimate(optimise(source, model, controls, own_hints), own_hints)
 
     return jax.vmap(fit_lane, axes, axis_name="lanes")(rows, hints)
 
 
 @functools.cache
-def tile_program(small: bool, ragged: bool = False) -> Callable[..., Estimate]:
-    """The program for a tile. In a `small` job compiling takes far longer than fitting."""
-    return program(_fit_tile, (0,), hasty=small, scatters=ragged and not small)
+def tile_program(effort: Effort) -> Callable[..., Estimate]:
+    """The program for a tile."""
+    return program(_fit_tile, (0,), effort=effort)

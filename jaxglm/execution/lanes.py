@@ -12,6 +12,7 @@ from jaxglm.execution.problem import Outcome, Problem
 from jaxglm.execution.threads import on_cpu
 from jaxglm.execution.widening import Widening
 from jaxglm.model import Controls
+from jaxglm.programs import Effort
 from jaxglm.solvers.procedure import Estimate
 
 FIRST_TRY_STEPS = 40
@@ -36,11 +37,6 @@ def round_up(value: float, steps_per_doubling: int = 1) -> int:
     """The next rung of a ladder, so that similar problems share a shape."""
     unit = max(2 ** int(np.log2(max(value, 1))) // steps_per_doubling, 1)
     return int(-(-max(value, 1) // unit) * unit)
-
-
-def is_small(cells: int) -> bool:
-    """Whether a job is over in a few milliseconds, however it is compiled."""
-    return bool(cells <= 40_000)
 
 
 def tile_shape(sizes: np.ndarray, parameters: int, row_cost: int) -> TileShape:
@@ -77,10 +73,10 @@ def fit_lanes(problem: Problem, groups: np.ndarray, controls: Controls, outcome:
     roomy = -(-max(width, problem.least_width) // 8) * 8
     if (sizes[groups] + 16).sum() * roomy * problem.model.family.width < _SMALL_CELLS:
         width = roomy
-    fit_tile = tile_program(is_small((sizes[groups] + 16).sum() * width * problem.model.family.width))
+    effort = Effort.for_cells((sizes[groups] + 16).sum() * width * problem.model.family.width)
     widening = Widening(problem.model, width)
     shape = tile_shape(sizes[groups], widening.size, problem.model.family.row_cost)
-    needed = -(-sizes // shape.length)
+    needed, fit_tile = -(-sizes // shape.length), tile_program(effort)
     if len(groups) > 1 and not controls.careful:  # the few that need more get a smaller tile in the careful attempt
         controls = controls.replace(max_steps=np.minimum(controls.max_steps, FIRST_TRY_STEPS))
     settings = (widening.model, controls) if len(groups) <= shape.lanes else jax.device_put((widening.model, controls))

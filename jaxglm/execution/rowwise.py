@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxglm.families import Likelihood
-from jaxglm.programs import program
+from jaxglm.programs import Effort, program
 
 PIECE = 1 << 15
 
@@ -16,7 +16,10 @@ def _apply(function: Callable[..., Any], static: tuple[Any, ...], family: Likeli
     return function(family, *static, *arrays)
 
 
-_PROGRAMS = {1024: program(_apply, (0, 1), hasty=True), PIECE: program(_apply, (0, 1))}
+_PROGRAMS = {
+    1024: program(_apply, (0, 1), effort=Effort.LEAST),
+    **dict.fromkeys([PIECE // 8, PIECE], program(_apply, (0, 1))),
+}
 
 
 def map_rows(
@@ -24,7 +27,7 @@ def map_rows(
 ) -> Any:
     """`function(family, *static, *arrays)`, where rows lie on the last axis of every argument and result."""
     count = arrays[0].shape[-1]
-    size = 1024 if count <= 1024 else PIECE
+    size = min(size for size in _PROGRAMS if size >= min(count, PIECE))
     results = []
     for first in range(0, max(count, 1), size):
         pieces: list[np.ndarray] = [np.ones((*array.shape[:-1], size), family.dtype) for array in arrays]

@@ -10,10 +10,11 @@ from jaxglm.designs import Dense, Paired
 from jaxglm.execution.batches import tile_program
 from jaxglm.execution.columns import aligned_empty
 from jaxglm.execution.dealing import run_tiles
-from jaxglm.execution.lanes import FIRST_TRY_STEPS, SUSPECT, is_small, round_up
+from jaxglm.execution.lanes import FIRST_TRY_STEPS, SUSPECT, round_up
 from jaxglm.execution.problem import Outcome, Problem
 from jaxglm.execution.threads import on_cpu, spans
 from jaxglm.model import Controls, Hints
+from jaxglm.programs import Effort
 from jaxglm.rows import Rows, block_size
 from jaxglm.solvers.procedure import Estimate
 
@@ -68,7 +69,7 @@ def fit_shared(problem: Problem, lanes_of: Callable[[np.ndarray], Lanes], contro
     own |= {"metric": 0} if careful and not example.same_rows else {}
     row_axes = jax.tree.map(lambda _: None, fixed).replace(**own)
     hint_axes = Hints(0, None if common else 0, 0, 0, 0)
-    settings, fit_tile = jax.device_put((model, controls)), tile_program(is_small(count * rows * parameters))
+    settings, fit_tile = jax.device_put((model, controls)), tile_program(Effort.for_cells(count * rows * parameters))
 
     def fit(members: np.ndarray, stragglers: np.int32) -> Estimate:
         filled = np.resize(members, lanes)

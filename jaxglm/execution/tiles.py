@@ -13,7 +13,8 @@ from jax.flatten_util import ravel_pytree
 
 from jaxglm.designs import Combined, Dense
 from jaxglm.execution.threads import in_parallel, spans, worker_count
-from jaxglm.programs import program
+from jaxglm.families import Likelihood
+from jaxglm.programs import Effort, program
 from jaxglm.pytrees import Leaf, Pytree, static
 from jaxglm.rows import Rows, RowSource, State, Summary, Totals, metric_gram, total_by_blocks
 
@@ -67,8 +68,8 @@ def tile_total(summary: Summary, tile: Tile, rebasing: Rebasing | None, args: An
 
 
 @functools.cache
-def _kernel(dense: bool) -> Callable[..., Packed]:
-    return program(tile_total, (0,), scatters=not dense)
+def _kernel(effort: Effort) -> Callable[..., Packed]:
+    return program(tile_total, (0,), effort=effort)
 
 
 def unpacked(parts: Iterable[Packed]) -> Totals:
@@ -99,10 +100,11 @@ class Tiles(RowSource):
 
     def parts(self, tiles: list[Tile], summary: Summary, args: Any) -> Iterator[Packed]:
         """The totals of each of some tiles."""
+        costly = any(isinstance(arg, Likelihood) and arg.row_cost * arg.width > 1 for arg in args)
+        kernel = _kernel(Effort.FULL if costly or not self.dense else Effort.QUICK)
         args = args if len(tiles) < 16 else jax.device_put(args)
 
         def of_share(span: slice) -> list[Packed]:
-            kernel = _kernel(self.dense)
             return jax.block_until_ready([kernel(summary, tile, self.rebasing, args) for tile in tiles[span]])
 
         rounds = worker_count() * -(-len(tiles) // (worker_count() * _SHARE))

@@ -250,6 +250,15 @@ class Likelihood(Family, Pytree):
         """Intercepts, shape (width,), and extras near the fit with no other terms."""
         return Point(self.intercept_for(rows.mean(y), offset[0], rows)[None], jnp.zeros(0, y.dtype))
 
+    @property
+    def precursor(self) -> "Likelihood | None":
+        """A much cheaper family without extras, whose coefficients are a good start."""
+        return None
+
+    def extras_at(self, y: Array, mean: Array, rows: Averager) -> Array:
+        """A start for the extras, from the `precursor`'s fitted means."""
+        raise NotImplementedError
+
     def intercept_for(self, mean: Array, offset: Array, rows: Averager) -> Array:
         """An intercept that absorbs the offset, gives about this mean, and keeps every row's mean valid."""
         lower, upper = self.eta_range

@@ -8,7 +8,7 @@ from jaxglm.families.distributions import Distribution, GammaPoisson
 from jaxglm.families.likelihood import Averager, Law, Likelihood, Point, Spread
 from jaxglm.families.links import Link, Log, Power, choose_link
 from jaxglm.families.parameters import checked, reciprocal_or_infinity, vanishing, vanishing_start
-from jaxglm.families.poisson import NonNegative
+from jaxglm.families.poisson import NonNegative, Poisson
 from jaxglm.families.special import log1p, log1p_over_x, poisson_saturated, stirling_error
 
 
@@ -51,6 +51,14 @@ class NegativeBinomial(NonNegative):
         mean = rows.mean(y)
         excess = (rows.mean((y - mean) ** 2) - mean) / mean**2
         return start._replace(extra=vanishing_start(jnp.clip(jnp.nan_to_num(excess) / 2, 0.05, 5))[None])
+
+    @property
+    def precursor(self) -> Likelihood | None:
+        return Poisson(self.link) if self.extras and isinstance(self.link, Log) else None
+
+    def extras_at(self, y: Array, mean: Array, rows: Averager) -> Array:
+        excess = rows.mean(((y - mean) ** 2 - mean) / (1 + mean)) / rows.mean(mean**2 / (1 + mean))
+        return vanishing_start(jnp.clip(jnp.nan_to_num(excess), 0.01, 20))[None]
 
     def variance(self, at: Point) -> Array:
         mean = self.mean(at)

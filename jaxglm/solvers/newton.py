@@ -121,6 +121,7 @@ def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: 
     hessian = seen.hessian
     if hessian is None or not geometry.exact_hessian:
         secant = _secant_update(best.hessian, state.step, gradient - best.gradient)
+        secant = best.hessian if geometry.is_quadratic else secant
         hessian = secant if hessian is None else xp.where(~first & (size(0.3) <= 1), secant, hessian)
     first_scale = xp.where(first, abs(diagonal(hessian)), state.first_scale)
     least_scale = _least_scale(geometry, state.moving * abs(diagonal(hessian)), first_scale)
@@ -176,7 +177,7 @@ def advance(state: NewtonState, seen: Evaluation, geometry: Geometry, controls: 
         & (short | geometry.is_quadratic)
         & (forecast <= 1)
         & factor.definite
-        & (seen.hessian is not None),
+        & (seen.hessian is not None or geometry.is_quadratic),
         Status.STALLED: backtracks >= _MAX_BACKTRACKS,
         Status.MAX_STEPS: steps >= controls.max_steps,
     }

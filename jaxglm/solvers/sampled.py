@@ -20,6 +20,10 @@ _FEW_PARAMETERS = 12
 
 def run_sampled(newton: Newton, start: Array) -> tuple[NewtonState, Curvature]:
     """The final state, and the kind of Hessian in it."""
+    if newton.objective.family.is_quadratic:  # the first Hessian is the last, and one gradient confirms the step
+        state = newton.step(newton.init(start))
+        state = newton.step(state, Curvature.NONE) if state.running else state
+        return newton.run(state), Curvature.OBSERVED
     warm = _warm_start(newton, start)
     if warm is not None:
         state, kind = _close_in(newton, warm[0], Curvature.NONE, warm[1])
