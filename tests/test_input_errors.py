@@ -190,7 +190,10 @@ def test_an_id_as_a_factor_is_refused_at_once(policies, term, options):
 
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
-    [("y ~ C(shop)", {}, r"C\(shop\) makes 998"), ("y ~ C(town % 100)", {"by": "id"}, "each of 100,000 groups")],
+    [
+        ("y ~ C(shop, contr.helmert)", {}, "Only treatment contrasts"),
+        ("y ~ C(town % 100)", {"by": "id"}, "each of 100,000 groups"),
+    ],
 )
 def test_a_model_beyond_the_free_memory_is_refused(policies, monkeypatch, formula, options, message):
     monkeypatch.setattr(limits, "memory_limit", lambda: 10**9)

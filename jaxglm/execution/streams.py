@@ -14,7 +14,7 @@ from jaxglm.execution.shards import placed, sharded_total
 from jaxglm.execution.sparse_tiles import buckets, sparse_design
 from jaxglm.execution.tall import SpreadProblem
 from jaxglm.execution.threads import on_cpu, pipelined, spans, worker_count
-from jaxglm.execution.tiles import Packed, Tile, Tiles, unpacked
+from jaxglm.execution.tiles import Packed, Tile, Tiles, added, unpacked
 from jaxglm.execution.tiling import Tiler, start_rows, table_totals
 from jaxglm.rows import Summary, Totals
 
@@ -67,16 +67,6 @@ def _tiles(tiler: Tiler, totals: int) -> Iterable[Tile]:
             yield tiler.tile(sparse_design(columns, index, length, slots, tiler.dtype), index, (1, length))
 
 
-def _added(parts: Iterable[Packed]) -> Packed | None:
-    total: Any = None
-    for part in parts:
-        sums, maxima = np.asarray(part.sums), np.asarray(part.maxima)
-        if total is not None:
-            sums, maxima = total.sums + sums, np.maximum(total.maxima, maxima)
-        total = part.replace(sums=sums, maxima=maxima)
-    return total
-
-
 class _StreamedTiles(Tiles):
     """Its own `tiles` are those of the sample. The caller's thread reads while the others compute."""
 
@@ -98,4 +88,4 @@ class _StreamedTiles(Tiles):
 
         tilers = (Tiler(table, problem.dtype, self.careful, problem.totals) for table in problem.tables())
         tiles = (tile for tiler in tilers for tile in _tiles(tiler, self.size))
-        return unpacked([across_processes(_added(pipelined(of_tile, tiles, 1 if mesh else worker_count() + 2)))])
+        return unpacked([across_processes(added(pipelined(of_tile, tiles, 1 if mesh else worker_count() + 2)))])

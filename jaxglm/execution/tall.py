@@ -17,7 +17,7 @@ _TALL_CELLS = 1 << 19
 
 def is_tall(rows: np.ndarray | int, columns: int) -> np.ndarray:
     """Whether a fit is large enough to be worth all the cores by itself."""
-    return np.asarray(rows) * max(columns, 8) > _TALL_CELLS
+    return np.asarray(rows) * max(columns, 8, columns**2 // 40) > _TALL_CELLS
 
 
 @dataclasses.dataclass(frozen=True)

@@ -72,12 +72,22 @@ def _kernel(effort: Effort) -> Callable[..., Packed]:
     return program(tile_total, (0,), effort=effort)
 
 
-def unpacked(parts: Iterable[Packed]) -> Totals:
-    """The parts' totals, added up in order."""
-    sums: Any = 0
-    maxima: Any = -np.inf
+def added(parts: Iterable[Packed]) -> Packed | None:
+    """The parts' totals, added up in order on the host. None if there are none."""
+    total: Any = None
     for part in parts:
-        sums, maxima = sums + np.asarray(part.sums), np.maximum(maxima, part.maxima)
+        sums, maxima = np.asarray(part.sums), np.asarray(part.maxima)
+        if total is not None:
+            sums, maxima = total.sums + sums, np.maximum(total.maxima, maxima)
+        total = part.replace(sums=sums, maxima=maxima)
+    return total
+
+
+def unpacked(parts: Iterable[Packed]) -> Totals:
+    """The same, in the form that the summary gave."""
+    part = added(parts)
+    assert part is not None
+    sums, maxima = part.sums, part.maxima
     ends = np.cumsum([math.prod(shape) for shape in part.shapes])
     leaves = np.split(np.concatenate([sums, maxima], dtype=sums.dtype), ends[:-1])
     return jax.tree.unflatten(part.structure, map(np.reshape, leaves, part.shapes))
