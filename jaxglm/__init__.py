@@ -17,6 +17,7 @@ from jaxglm.results.bootstrap import Bootstrap
 from jaxglm.results.fit import Fit
 from jaxglm.results.fits import Fits
 from jaxglm.results.path import CrossValidation, Path
+from jaxglm.results.saving import load
 from jaxglm.solvers.solution import Solution
 from jaxglm.solvers.solve import solve
 from jaxglm.solvers.status import Status
@@ -50,6 +51,7 @@ __all__ = [
     "glm_path",
     "glm_scan",
     "lasso",
+    "load",
     "path",
     "ridge",
     "scan",

@@ -82,6 +82,13 @@ class Controls(Pytree):
             tol = 1e-7 if double else 1e-4
         return cls(number(tol), np.int32(max_steps), number(1e-10 if double else 1e-4), solver)
 
+    def portable(self) -> "Controls":
+        """An optax optimiser is made of closures, which no file can hold. L-BFGS stands in for it in later refits."""
+        return self if isinstance(self.solver, str) else self.replace(solver="lbfgs")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Controls, tuple(vars(self.portable()).values())
+
 
 class Hints(Pytree):
     """What one fit of a batch has of its own, besides its rows."""

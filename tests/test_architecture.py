@@ -8,6 +8,7 @@ PACKAGE = Path(jg.__file__).parent
 TRACEABLE = [
     "programs",
     "pytrees",
+    "pickling",
     "linalg",
     "families",
     "designs",
@@ -17,7 +18,7 @@ TRACEABLE = [
     "objective",
     "solvers",
 ]
-LAYERS = [*TRACEABLE, "alerts", "execution", "inputs", "inference", "results", "api", "__init__"]
+LAYERS = [*TRACEABLE, "alerts", "execution", "inputs", "inference", "storage", "results", "api", "sklearn", "__init__"]
 
 
 def imports():

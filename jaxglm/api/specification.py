@@ -127,7 +127,7 @@ def from_formula(
         unwanted, sides[1] = parse(options["zero"], [name for name in frame.names if name not in taken])
         if unwanted is not None:
             raise ValueError(f"zero must be a formula with nothing left of ~, not {options['zero']!r}")
-    encoders: list[Encoder] = [FormulaEncoder(side, frame, namespace) for side in sides]
+    encoders: list[Encoder] = [FormulaEncoder.of(side, frame, namespace) for side in sides]
     recipe = Recipe(encoders, frame.library, _remembered_sources(options))
     recipe.response = response.encoder if response else None
     return Specification(frame, recipe, recipe.read(frame)[1], response, likelihood, formula)

@@ -198,6 +198,11 @@ class TiledColumns(Columns):
 
         for_each(copy_tile, range(len(self.spans)))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The rows once, without their padding. The tiles are made again, aligned."""
+        dtype = self.tiles.dtype
+        return TiledColumns, (Columns([self.gather(slice(None), dtype).T], self.rows), None, dtype)
+
     def leaves(self) -> Iterator[Block]:
         yield self
 

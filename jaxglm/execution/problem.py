@@ -14,6 +14,7 @@ from jaxglm.execution.progress import Advance, unwatched
 from jaxglm.execution.resident import Resident
 from jaxglm.execution.separation import Separation
 from jaxglm.model import Hints, Model
+from jaxglm.pickling import Remade
 from jaxglm.pytrees import Leaf
 from jaxglm.rows import Rows
 from jaxglm.solvers.procedure import Estimate
@@ -121,6 +122,11 @@ def constant(value: float, *shape: int) -> np.ndarray:
 def is_constant(array: np.ndarray) -> bool:
     """Whether an array has rows, and came from `constant`."""
     return isinstance(array, np.ndarray) and len(array) > 0 and array.strides[0] == 0
+
+
+def for_pickle(array: Any) -> Any:
+    """Pickle would write out every row of a `constant`, and bring a device's float64 back as float32."""
+    return Remade(np.broadcast_to, array[0].copy(), array.shape) if is_constant(array) else np.asarray(array)
 
 
 def gather(array: np.ndarray, index: np.ndarray) -> np.ndarray:

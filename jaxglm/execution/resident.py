@@ -53,6 +53,11 @@ class Resident(Columns):
         self.rows, self.width = len(values if index is None else index), values.shape[1] + intercept
         self.entries, self.is_sparse = self.width, False
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """On the host, since whoever unpickles it may have no such device."""
+        values = np.asarray(self.values)[... if self.index is None else self.index]
+        return Columns, ([*[1.0] * self.intercept, values], self.rows)
+
     @classmethod
     def of(cls, columns: Columns, dtype: DTypeLike) -> "Resident":
         """Any dense columns, sent to the device if they are not there."""

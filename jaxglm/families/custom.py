@@ -1,5 +1,7 @@
 """A user's `Family` in the form that the solver uses."""
 
+import dataclasses
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +16,7 @@ from jaxglm.families.family import Definition, Extra
 from jaxglm.families.likelihood import Averager, Likelihood, Point
 from jaxglm.families.links import Link
 from jaxglm.families.snapshot import Snapshot, snapshot
+from jaxglm.programs import bookkeeping
 from jaxglm.pytrees import static
 
 
@@ -31,6 +34,13 @@ class CustomLink(Link):
         return _over_rows(self.inverse_link, eta)
 
 
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """What a family was traced from. All compare equal, since it is the traces that choose a compiled program."""
+
+    definition: Definition = dataclasses.field(compare=False)
+
+
 class Custom(Likelihood):
     """Row functions of `y`, `eta` and the extras. The inverse link is traced into each, for XLA to simplify."""
 
@@ -39,7 +49,14 @@ class Custom(Likelihood):
     label: str = static()
     declared: tuple[tuple[str, Extra], ...] = static()
     parts: tuple[str, ...] = static()
+    source: Source = static()
     exact_tails = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _retraced, (self.source.definition, self.dtype, fingerprint(self))
+
+    def __deepcopy__(self, memo: Any) -> "Custom":
+        return self
 
     def __str__(self) -> str:
         return self.label
@@ -174,7 +191,7 @@ def _constrain(extra: Extra, free: Array) -> Array:
     return bound + (start - bound) * jnp.exp(free) if math.isfinite(bound) else start + free
 
 
-def trace_family(definition: Definition, dtype: DTypeLike) -> Likelihood:
+def trace_family(definition: Definition, dtype: DTypeLike) -> Custom:
     """Trace a custom family's functions on one row, and check what they return."""
     functions, names = definition.functions, list(definition.extras)
     scalar = jax.ShapeDtypeStruct((), dtype)
@@ -210,4 +227,38 @@ def trace_family(definition: Definition, dtype: DTypeLike) -> Likelihood:
     if "loglik" not in functions:
         rows["variance_of_mean"] = trace("variance", functions["variance"], scalar)
     kind = Custom if "loglik" in functions else Quasi
-    return kind(link, rows, definition.name, tuple(definition.extras.items()), definition.predictors)
+    return kind(
+        link, rows, definition.name, tuple(definition.extras.items()), definition.predictors, Source(definition)
+    )
+
+
+@bookkeeping
+def _probed(family: Custom) -> Array:
+    """Saved files hold these values, so the points must never change."""
+    y, eta = np.array(list(itertools.product((0, 0.4, 1, 3, 40), (-1.3, 0.2, 0.7, 2.1, 30))), family.dtype).T
+    extra = jnp.full(len(family.extras), 0.3, family.dtype)
+    at = family.point(jnp.stack([eta / (1 + part) for part in range(family.width)]), extra)
+    return jnp.concatenate([family.kernel(jnp.asarray(y), at)[None], family.mean(at).reshape(-1, len(y))])
+
+
+def fingerprint(family: Custom) -> np.ndarray:
+    """The log-likelihood and the mean at some fixed points."""
+    with jax.enable_x64(True):
+        return np.array(_probed(family))
+
+
+def check_fingerprint(family: Custom, expected: np.ndarray) -> None:
+    """Refuse functions that compute something other than those of the fit."""
+    found, tolerance = fingerprint(family), 1e-8 if family.dtype is np.float64 else 1e-4
+    if found.shape != expected.shape or not np.allclose(found, expected, tolerance, tolerance, equal_nan=True):
+        raise ValueError(
+            f"the {family.name} family does not compute what it did in the fit: "
+            "its functions, or values that they read, have changed"
+        )
+
+
+def _retraced(definition: Definition, dtype: DTypeLike, expected: np.ndarray) -> Custom:
+    with jax.enable_x64(True):
+        family = trace_family(definition, dtype)
+    check_fingerprint(family, expected)
+    return family

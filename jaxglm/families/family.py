@@ -1,10 +1,12 @@
 """The public `Family`: a likelihood as its user writes it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 from jax import Array
+
+from jaxglm.pickling import by_reference
 
 RowFunction = Callable[..., Array]
 
@@ -70,3 +72,6 @@ class Definition(NamedTuple):
     functions: dict[str, RowFunction]
     extras: dict[str, Extra]
     predictors: tuple[str, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Definition, tuple(self._replace(functions=by_reference(self.functions)))

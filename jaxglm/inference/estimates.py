@@ -79,6 +79,10 @@ class Estimates:
             self.positions = np.pad(self.positions, (len(self.family.extras), 0))
         self._batch = batch
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the view of `root`, which pickle would write out again."""
+        return {name: value for name, value in vars(self).items() if name != "_reported"}
+
     @property
     def batch(self) -> Batch:
         """The training rows."""
@@ -122,6 +126,8 @@ class Estimates:
         """The same fits, holding their training rows again."""
         holding = copy.copy(self)
         holding._batch = batch
+        if "pooled" in vars(self):
+            holding.pooled = self.pooled.with_rows(batch.pooled())
         return holding
 
     def alone(self, group: int) -> "Estimates":
@@ -129,8 +135,8 @@ class Estimates:
         groups = np.array([group])
         outcome, batch = self.predictor.outcome.take(groups), self._batch and self.batch.alone(group)
         alone = Estimates(self.model, outcome, batch, self.controls, self.covariance)
-        known = {name: vars(self)[name] for name in FROM_ROWS if vars(self).get(name) is not None}
-        vars(alone).update({name: values[groups] for name, values in known.items()})
+        known = {name: vars(self)[name] for name in FROM_ROWS if name in vars(self)}
+        vars(alone).update({name: None if values is None else values[groups] for name, values in known.items()})
         return alone
 
     @lazy

@@ -10,6 +10,7 @@ import numpy as np
 from formulaic.transforms import TRANSFORMS
 
 from jaxglm.inputs.frames import Frame
+from jaxglm.pickling import by_reference
 
 # formulaic's own exp10 computes x ** 10.
 FUNCTIONS = {**TRANSFORMS, "sqrt": np.sqrt, "log1p": np.log1p, "exp10": lambda x: 10.0**x}
@@ -31,6 +32,9 @@ class Expression(NamedTuple):
     """The caller's values and functions, as they were at the fit."""
     is_logical: bool
     """Whether it uses `&`, `|` or `~`, which need booleans where arithmetic needs 0 and 1."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expression, tuple(self._replace(context=by_reference(self.context)))
 
 
 def bind_names(code: str, frame: Frame, caller: Mapping[str, Any]) -> Expression:
@@ -83,7 +87,7 @@ def _refuse_r_syntax(code: str, nodes: list[ast.AST], frame: Frame) -> None:
 def _takes_precedence(name: str, value: object, is_call: bool) -> bool:
     """A caller's own `C`, `scale = 2.0` or `from math import log` must not hide the formula's functions."""
     if name in FUNCTIONS and value is FUNCTIONS[name]:
-        return False  # such as `np`: a fit that held the module could not be pickled
+        return False
     from_math = getattr(value, "__module__", None) == "math"
     return not is_call or (callable(value) and name != "C" and not (from_math and name in FUNCTIONS))
 

@@ -15,7 +15,7 @@ from formulaic.parser.types import Factor, Token
 from jaxglm.alerts import listing
 from jaxglm.execution.columns import Columns
 from jaxglm.inputs.encoders import INTERCEPT, Encoder, Term
-from jaxglm.inputs.expressions import bind_names
+from jaxglm.inputs.expressions import Expression, bind_names
 from jaxglm.inputs.frames import Frame
 from jaxglm.inputs.materializer import Materializer
 from jaxglm.inputs.sample import ResponseSource
@@ -70,21 +70,26 @@ def _refuse_idle_powers(tokens: list[Token]) -> None:
 class FormulaEncoder(Encoder):
     """One side of a formula. It learns levels, knots and scales from the first rows that it encodes."""
 
-    def __init__(self, side: Side, frame: Frame, caller: Mapping[str, Any]) -> None:
-        self.spec = ModelSpec(side.terms, output="numpy", na_action="ignore")
-        factors = [factor for term in side.terms for factor in term.factors]
+    def __init__(self, terms: SimpleFormula, expressions: dict[str, Expression]) -> None:
+        self.spec, self.expressions = ModelSpec(terms, output="numpy", na_action="ignore"), expressions
+        factors = [factor for term in terms for factor in term.factors]
         self.bare = [factor.expr for factor in factors if factor.eval_method is Factor.EvalMethod.LOOKUP]
-        self.expressions = {
-            factor.expr: bind_names(factor.expr, frame, caller)
-            for factor in factors
-            if factor.eval_method is Factor.EvalMethod.PYTHON
-        }
         self.names = self.columns_behind(factors)
-        for name in side.mentioned:
-            frame.check_name(name)
         self.kinds: dict[str, str] = {}
         self.dtypes: dict[str, np.dtype] = {}
+        self.not_rowwise: list[str] = []
+        """What `depending_on_rows` has found, once the probes are gone."""
         self._probes: list[tuple[dict[str, Variable], np.ndarray]] = []
+
+    @classmethod
+    def of(cls, side: Side, frame: Frame, caller: Mapping[str, Any]) -> "FormulaEncoder":
+        """With the names in each expression bound to columns, or to the caller's values."""
+        factors = (factor for term in side.terms for factor in term.factors)
+        codes = [factor.expr for factor in factors if factor.eval_method is Factor.EvalMethod.PYTHON]
+        encoder = cls(side.terms, {code: bind_names(code, frame, caller) for code in codes})
+        for name in side.mentioned:
+            frame.check_name(name)
+        return encoder
 
     def columns_behind(self, factors: Iterable[Factor]) -> list[str]:
         reads = {name: [name] for name in self.bare} | {code: bound.columns for code, bound in self.expressions.items()}
@@ -117,7 +122,7 @@ class FormulaEncoder(Encoder):
 
     def for_training_rows(self) -> "FormulaEncoder":
         trusting = copy.copy(self)
-        trusting._probes = []
+        trusting._probes, trusting.not_rowwise = [], []
         return trusting
 
     def _materialise(self, named: dict[str, Variable], rows: int) -> tuple[Columns, ModelSpec, set[str]]:
@@ -158,10 +163,10 @@ class FormulaEncoder(Encoder):
             probe = {name: variable.take(chosen) for name, variable in named.items()}
             self._probes.append((probe, columns.gather(chosen)))
 
-    def _check_rowwise(self) -> None:
+    def depending_on_rows(self) -> list[str]:
         """A term such as `I(x - x.mean())` would mean something else on new rows. A few training rows reveal it."""
-        names = [name for term in self.terms for name in term.columns]
         for named, expected in self._probes:
+            names = [name for term in self.terms for name in term.columns]
             try:
                 found = self._materialise(named, expected.shape[1])[0].gather(slice(None))
                 rounding = 1e-9 * abs(expected).max(1, keepdims=True) + 1e-13
@@ -172,11 +177,16 @@ class FormulaEncoder(Encoder):
             except ValueError:
                 changed = list(self.expressions)
             if changed:
-                raise ValueError(
-                    f"cannot predict: the value of {listing(changed)} depends on the other rows of the data; "
-                    "use center(), scale() or poly(), which remember the training rows, or compute a column first"
-                )
-        self._probes = []
+                return changed
+        return self.not_rowwise
+
+    def _check_rowwise(self) -> None:
+        self.not_rowwise, self._probes = self.depending_on_rows(), []
+        if self.not_rowwise:
+            raise ValueError(
+                f"cannot predict: the value of {listing(self.not_rowwise)} depends on the other rows of the data; "
+                "use center(), scale() or poly(), which remember the training rows, or compute a column first"
+            )
 
 
 def read_left_side(side: Side | None, frame: Frame, caller: Mapping[str, Any]) -> ResponseSource:
@@ -186,7 +196,7 @@ def read_left_side(side: Side | None, frame: Frame, caller: Mapping[str, Any]) -
             "the formula needs one response on the left of ~; wrap arithmetic in I(...), "
             "and for successes out of a number of trials pass trials="
         )
-    return response_source(FormulaEncoder(side, frame, caller), frame)
+    return response_source(FormulaEncoder.of(side, frame, caller), frame)
 
 
 def response_source(encoder: FormulaEncoder, frame: Frame) -> ResponseSource:

@@ -14,7 +14,7 @@ from jaxglm.penalties import Penalty, check_penalty
 
 Source = Any
 """The name of a column, or one value for each row."""
-_COVARIANCES = ("expected", "observed", "HC0", "HC1", "HC2", "HC3")
+COVARIANCES = ("expected", "observed", "HC0", "HC1", "HC2", "HC3")
 
 
 class Options(TypedDict, total=False):
@@ -140,8 +140,8 @@ def check_combination(options: Options, family: Likelihood) -> None:
 
 def _check_covariance(options: Options, family: Likelihood) -> None:
     cov, given = options.get("cov", "expected"), [name for name in ("cov", "cluster") if name in options]
-    if not isinstance(cov, str) or cov not in _COVARIANCES:
-        raise ValueError(f"cov must be one of {', '.join(map(repr, _COVARIANCES))}, not {cov!r}")
+    if not isinstance(cov, str) or cov not in COVARIANCES:
+        raise ValueError(f"cov must be one of {', '.join(map(repr, COVARIANCES))}, not {cov!r}")
     for other in ("penalty", "shrink"):
         if given and other in options:
             raise ValueError(f"{given[0]} cannot be combined with {other}, which leaves no valid standard errors")

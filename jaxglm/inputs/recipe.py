@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxglm.alerts import listing
 from jaxglm.execution.columns import Columns
-from jaxglm.execution.problem import constant, gather
+from jaxglm.execution.problem import constant, for_pickle, gather
 from jaxglm.families import Likelihood
 from jaxglm.inputs.absorbed import Absorbed
 from jaxglm.inputs.encoders import ArrayEncoder, Encoder
@@ -28,6 +28,9 @@ class Points(NamedTuple):
     offset: np.ndarray
     """Shape (n, width)."""
     groups: np.ndarray | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Points, (self.columns, for_pickle(self.offset), self.groups)
 
     def take(self, index: np.ndarray | None) -> "Points":
         """Some of the rows (None for all)."""

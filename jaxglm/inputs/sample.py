@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxglm.alerts import listing
 from jaxglm.execution.columns import Columns, TiledColumns
-from jaxglm.execution.problem import constant, gather, is_constant
+from jaxglm.execution.problem import constant, for_pickle, gather, is_constant
 from jaxglm.execution.tall import is_tall
 from jaxglm.execution.threads import on_cpu
 from jaxglm.families import Likelihood
@@ -45,6 +45,9 @@ class Sample(NamedTuple):
     """Each row's cluster as a code: one array, or for two-way clusters three, the last for their intersection."""
     inputs: dict[str, Variable] | None = None
     """The formula's variables that are not simply columns of the design, in all the rows of the input."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sample, (self.points, *map(for_pickle, self[1:5]), *self[5:])
 
     def take(self, index: np.ndarray) -> "Sample":
         """Some of the rows."""

@@ -24,6 +24,7 @@ from jaxglm.inputs.parquet import is_path
 from jaxglm.inputs.recipe import Points, Recipe
 from jaxglm.inputs.response import response_values
 from jaxglm.inputs.sample import Provenance
+from jaxglm.results.savable import Savable
 
 Value = TypeVar("Value")
 Number = TypeVar("Number")
@@ -68,7 +69,7 @@ class Statistic(Generic[Value]):
         return own
 
 
-class Results(Generic[Number, Word]):
+class Results(Savable, Generic[Number, Word]):
     """In a `Fits`, every statistic has a leading axis with one entry for each label."""
 
     coef = Statistic[np.ndarray](

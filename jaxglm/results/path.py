@@ -25,13 +25,14 @@ from jaxglm.results import path_plots
 from jaxglm.results.base import Study, check_given, check_scale, in_given_rows, make_table, warn_of_gaps
 from jaxglm.results.fit import Fit
 from jaxglm.results.outcomes import warn_of_failures
+from jaxglm.results.savable import Savable
 from jaxglm.results.summary import Summary, Table, formatted
 
 _SHOWN_LAMS = 12
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Path:
+class Path(Savable):
     """A penalised model at each of `lams`, which decrease. Every array has a row for each."""
 
     lams: np.ndarray

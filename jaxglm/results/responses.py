@@ -27,7 +27,10 @@ class ResponseFits(Fits):
         alone = estimates.alone(position)
         if estimates.has_rows:
             rows = len(estimates.batch.sample.y) - len(alone.batch.sample.y)
-            provenance = provenance._replace(missing_rows=provenance.missing_rows + rows)
+        else:
+            complete = provenance.input_rows - provenance.missing_rows - provenance.idle_rows
+            rows = 0 if "freq_weights" in study.recipe.sources else complete - int(alone.nobs[0])
+        provenance = provenance._replace(missing_rows=provenance.missing_rows + rows)
         recipe = dataclasses.replace(study.recipe, grouping=None)
         return Fit(study._replace(estimates=alone, recipe=recipe, provenance=provenance), 0)
 
