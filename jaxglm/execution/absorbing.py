@@ -16,6 +16,7 @@ from jaxglm.execution.blocks import Coded
 from jaxglm.execution.columns import Columns
 from jaxglm.execution.implicit import outcome_of, with_limits
 from jaxglm.execution.problem import Outcome, Problem, Table
+from jaxglm.execution.threads import serial_blas
 from jaxglm.execution.tiles import Tiles
 from jaxglm.execution.tiling import Tiler, start_rows
 from jaxglm.families import Likelihood
@@ -140,6 +141,7 @@ def _attempt(count: int, problem: Problem, controls: Controls) -> Outcome:
     return Outcome(estimates, {})
 
 
+@serial_blas()
 def fit_absorbed(count: int, problem: Problem, controls: Controls) -> Outcome:
     """Fit a problem of one group, whose last `count` blocks of columns are absorbed."""
     return with_limits(problem, controls, functools.partial(_attempt, count))

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxglm.execution.problem import Outcome, Problem, Table
 from jaxglm.execution.shards import sharded
+from jaxglm.execution.threads import serial_blas
 from jaxglm.execution.tiles import Tiles
 from jaxglm.execution.tiling import tiled, without_columns
 from jaxglm.model import Controls
@@ -51,5 +52,6 @@ def fit_tall(problem: Problem, group: int, controls: Controls, outcome: Outcome)
         source = problem.source(controls.careful)
     else:
         source = sharded(tiled(own_table(problem, group), problem.dtype, controls.careful, len(hints.free), sampled))
-    found = estimate(optimise(source, problem.model, controls, hints), hints)
+    with serial_blas(len(hints.free)):
+        found = estimate(optimise(source, problem.model, controls, hints), hints)
     outcome.store(np.array([group]), jax.tree.map(lambda leaf: np.asarray(leaf)[None], found))

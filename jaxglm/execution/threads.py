@@ -90,7 +90,7 @@ def _libraries() -> Any:
 
 
 @contextlib.contextmanager
-def serial_blas() -> Iterator[None]:
-    """For many small products on the host, during which BLAS's own threads would only spin and compete with ours."""
-    with _libraries().limit(limits=1, user_api="blas"):
+def serial_blas(size: int = 0) -> Iterator[None]:
+    """For products of matrices of this size, if it is so small that BLAS's threads would only compete with ours."""
+    with _libraries().limit(limits=1, user_api="blas") if size < 1500 else contextlib.nullcontext():
         yield

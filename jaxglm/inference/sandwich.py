@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from jaxglm.execution.columns import as_dense
+from jaxglm.execution.threads import serial_blas
 from jaxglm.inference.batch import Batch
 from jaxglm.inference.influence import influences
 from jaxglm.inference.predictor import Predictor, apply_by_group
@@ -47,6 +48,7 @@ class Covariance(NamedTuple):
 MODEL_BASED = Covariance()
 
 
+@serial_blas()
 def filling(covariance: Covariance, predictor: Predictor, batch: Batch, rank: np.ndarray) -> np.ndarray:
     """Shape (groups, R, R), for a root of R rows."""
     root, bread = np.nan_to_num(predictor.outcome.estimates.root), None
