@@ -39,6 +39,12 @@ def test_frequencies_equal_repeated_rows(kind):
     assert_allclose(compact.cov, fitted(jg.fit, kind, rows, X[rows], Y[rows, 0]).cov, rtol=1e-5)
 
 
+def test_hc1_with_a_cluster_for_each_row_is_plain_hc1():
+    """As in R's `vcovCL`, whose HC1 is (n - 1) / (n - p) beside G / (G - 1)."""
+    plain, clustered = (jg.fit(X, Y[:, 0], "poisson", cov="HC1", cluster=labels) for labels in (None, np.arange(150)))
+    assert_allclose(clustered.cov, plain.cov, rtol=1e-9)
+
+
 def test_observed_information_is_the_hessian_of_the_log_likelihood():
     fit = jg.fit(X, Y[:, 0] > 1, jg.families.binomial("probit"), cov="observed")
     with jax.enable_x64(True):

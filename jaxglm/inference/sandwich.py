@@ -64,7 +64,8 @@ def filling(covariance: Covariance, predictor: Predictor, batch: Batch, rank: np
         meat = _whitened_sum(lambda: _scores(covariance.kind, predictor, batch), root, batch.gathered)
     if covariance.kind == "HC1":
         nobs = batch.nobs()
-        meat *= np.where(nobs > rank, nobs / (nobs - rank), np.nan)[:, None, None]
+        # With a cluster for each row, G / (G - 1) turns n - 1 back into n.
+        meat *= np.where(nobs > rank, (nobs - covariance.clustered) / (nobs - rank), np.nan)[:, None, None]
     return meat if bread is None else bread @ meat @ bread
 
 
