@@ -33,6 +33,14 @@ def test_clusters_of_copies_carry_the_information_of_one_row():
         fit.bootstrap(cluster="id")
 
 
+def test_a_clustered_fit_resamples_its_own_clusters():
+    labels = np.arange(400) // 8
+    own = jg.fit(X, y, "poisson", cluster=labels).bootstrap(500, seed=0)
+    np.testing.assert_allclose(own.coef, jg.fit(X, y, "poisson").bootstrap(500, seed=0, cluster=labels).coef)
+    with pytest.raises(ValueError, match="two-way clusters"):
+        jg.fit(X, y, "poisson", cluster=[labels, np.arange(400) % 7]).bootstrap()
+
+
 def test_frequency_weights_resample_occurrences():
     fit = jg.fit(X, y, "poisson", freq_weights=np.full(400, 9))
     np.testing.assert_allclose(fit.bootstrap(500, seed=0).se, fit.se, rtol=0.2)

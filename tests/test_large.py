@@ -123,6 +123,13 @@ def test_absorbed_fits_agree_with_r(case):
     assert_matches(fit_case(case), case["expect"], case["rtol"])
 
 
+def test_an_absorbed_fit_has_a_wald_test_of_each_term_that_no_aliased_one_confounds():
+    fit = jg.glm("gaps ~ x + coarse", FRAME, "poisson", absorb=["a", "b"])
+    assert_allclose(fit.test("x")["statistic"], fit.statistic[0] ** 2)
+    twice = jg.glm("gaps ~ x + I(2 * x)", FRAME, "poisson", absorb=["a", "b"])
+    assert np.isnan(twice.test("x")["statistic"]).all()
+
+
 def test_absorbing_equals_dummies_with_aliased_slopes_clusters_and_predictions():
     options = {"family": "poisson", "cluster": "year", "cov": "HC1"}
     fit = jg.glm("gaps ~ x + coarse", FRAME, absorb=["a", "b"], **options)

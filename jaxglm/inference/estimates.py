@@ -57,6 +57,8 @@ class Estimates:
 
     shrink: float | None = None
     """The strength with which the fits were pulled towards their pooled one."""
+    is_whole = True
+    """Whether `require_whole` lets everything pass."""
     withheld: tuple[str, ...] = ()
     """Statistics that `require_whole` explains the lack of. In tables they are NaN."""
 
@@ -159,10 +161,10 @@ class Estimates:
 
     @lazy
     def relations(self) -> np.ndarray:
-        """Shape (groups, p, p): whether column i is part of the combination that makes column j aliased."""
+        """Shaped as `raw.null`: whether column i is part of the combination that makes column j aliased."""
         sizes = abs(self.raw.null) * self.raw.norms[..., None]
         return (sizes > 1e-6 * sizes.max(1, keepdims=True)) | (
-            np.eye(sizes.shape[1], dtype=bool) & (self.raw.null != 0)
+            np.eye(sizes.shape[1], sizes.shape[2], dtype=bool) & (self.raw.null != 0)
         )
 
     @lazy
@@ -177,7 +179,7 @@ class Estimates:
     def confounding(self, chosen: np.ndarray) -> np.ndarray:
         """In which fits some `chosen` coefficient includes the effect of an aliased column that is not chosen."""
         columns = np.isin(np.arange(self.raw.null.shape[1]), self.positions[chosen] % self.raw.null.shape[1])
-        return np.asarray(self.relations[:, columns][..., ~columns].any((1, 2)))
+        return np.asarray(self.relations[:, columns][..., ~columns[: self.raw.null.shape[2]]].any((1, 2)))
 
     @lazy
     def limits(self) -> np.ndarray:

@@ -21,6 +21,7 @@ _PROBES = 8
 class PartialEstimates(Estimates):
     """`raw.root` has fewer rows than there are parameters, and `raw.null` fewer columns."""
 
+    is_whole = False
     reason = "a fit this wide keeps no information matrix"
 
     def require_whole(self, feature: str) -> None:
@@ -32,9 +33,6 @@ class PartialEstimates(Estimates):
     def forget_rows(self) -> None:
         _ = self.df_model
         super().forget_rows()
-
-    def confounding(self, chosen: np.ndarray) -> np.ndarray:
-        return (self.aliased & ~chosen).any(1) & (self.raw.null.shape[2] > 1)
 
     @lazy
     def relative(self) -> np.ndarray:

@@ -33,9 +33,13 @@ class Resamples:
 def bootstrap(
     original: Estimates, draws: int, clusters: np.ndarray | None, seed: Any, progress: bool | None
 ) -> Estimates:
-    """Refit one model to resamples of its rows, or of clusters of them."""
+    """Refit one model to resamples of its rows, or of clusters of them: those given, or else the fit's own."""
     original.require_whole("bootstrap")
     sample, hints = original.batch.sample, {}
+    if clusters is None and sample.clusters:
+        if len(sample.clusters) > 1:
+            raise ValueError("the fit has two-way clusters, and a bootstrap resamples one way: choose it with cluster=")
+        clusters = np.unique(sample.clusters[0], return_inverse=True)[1]  # a segment holds only some of the codes
     batch = Replicas(
         sample, draws, original.batch.dtype, progress, cells=Cells(freq_weights=Resamples(sample, clusters, seed))
     )

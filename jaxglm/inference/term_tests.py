@@ -75,7 +75,7 @@ def can_moderate(estimates: Estimates) -> bool:
 
 def default_method(estimates: Estimates) -> str:
     """The likelihood ratio, moderated unless each response has rows enough to pin its own theta down."""
-    if not has_likelihood_tests(estimates):
+    if not (has_likelihood_tests(estimates) and estimates.is_whole):
         return "wald"
     return "moderated" if can_moderate(estimates) and np.median(estimates.nobs - 100 * estimates.df_model) < 0 else "lr"
 

@@ -47,8 +47,8 @@ class Fit(LargeModel, Selection, Plots[float, str]):
     def test(self, term: str | Sequence[str], method: str | None = None, *, data: Any = None, **given: Any) -> Any:
         """Test that a term, or a list of terms or coefficients, has no effect.
 
-        `method` is "lr" (likelihood ratio), "score" or "wald". The default is "lr", or "wald" for robust errors and
-        Firth fits. The table has `estimate` (for a single coefficient), `statistic`, `df` and `p_value`.
+        `method` is "lr" (likelihood ratio), "score" or "wald". The default is "lr", or "wald" for robust errors,
+        `absorb` and Firth fits. The table has `estimate` (for a single coefficient), `statistic`, `df` and `p_value`.
         """
         return self._table(test_columns(self._own_study(data, given), term, method))
 
@@ -81,7 +81,7 @@ class Fit(LargeModel, Selection, Plots[float, str]):
             draws: the number of resamples.
             seed: anything that `numpy.random.default_rng` takes.
             cluster: a label for each row that the fit was given, to resample whole clusters. With `data`, the
-                table that the fit was given, it may name a column.
+                table that the fit was given, it may name a column. By default, the fit's own `cluster`.
             data: see `cluster`.
             progress: whether to show a progress bar.
         """
