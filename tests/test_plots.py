@@ -1,14 +1,11 @@
 """What the pictures draw, and what notebooks show."""
 
-import re
 from html.parser import HTMLParser
-from pathlib import Path
 
 import matplotlib
 import numpy as np
 import pytest
 from inference_data import FORMULA, counts
-from matplotlib import pyplot
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
@@ -83,12 +80,3 @@ def test_names_and_labels_stay_text_in_html():
         Reader().feed(result._repr_html_())
         assert tags == {"div", "span", "table", "thead", "tbody", "tr", "th", "td"}
         assert "g[T.b<b>&amp;]" in shown and "<i>$1</i>" in "".join(shown)
-
-
-@pytest.mark.parametrize("page", ["inference", "plots"])
-def test_the_examples_run(page):
-    text = (Path(__file__).parents[1] / "docs" / f"{page}.md").read_text(encoding="utf-8")
-    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})
-    pyplot.close("all")

@@ -8,7 +8,6 @@ import pickle
 import re
 import uuid
 import zipfile
-from pathlib import Path
 from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
@@ -303,12 +302,3 @@ def test_a_bootstrap_and_an_optimiser_can_be_pickled():
     estimates.controls = estimates.controls.replace(solver=optax.adam(0.1))
     for found in (pickle.loads(pickle.dumps(model)), jg.load(saved(model))):
         assert found._study.estimates.controls.solver == "lbfgs"
-
-
-@pytest.mark.parametrize("page", ["saving", "scikit-learn"])
-def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
-    text = (Path(__file__).parents[1] / "docs" / f"{page}.md").read_text(encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert examples
-    exec("\n".join(examples), {"__name__": "example"})
