@@ -5,5 +5,6 @@ from jaxglm.designs.dense import Dense
 from jaxglm.designs.design import Design
 from jaxglm.designs.paired import Paired
 from jaxglm.designs.sparse import Sparse
+from jaxglm.designs.upright import Upright
 
-__all__ = ["Combined", "Dense", "Design", "Paired", "Sparse"]
+__all__ = ["Combined", "Dense", "Design", "Paired", "Sparse", "Upright"]

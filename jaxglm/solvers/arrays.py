@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxglm.designs import Dense
+from jaxglm.designs import Upright
 from jaxglm.families import Likelihood
+from jaxglm.linalg import dot
 from jaxglm.rows import Rows
 
 
@@ -63,10 +63,11 @@ class Arrays(NamedTuple):
     def inputs(self, family: Likelihood, intercept: bool) -> "Inputs":
         """With the defaults filled in, and rows on the last axis."""
         y, ones = self.y, jnp.ones_like(self.y)
-        blocks = [block for part in self.parts for block in [ones[None]] * intercept + [part.T.astype(y.dtype)]]
+        parts = [part.astype(y.dtype) for part in self.parts]
+        matrix = parts[0] if len(parts) == 1 else jnp.column_stack([parts[0], *[ones] * intercept, parts[1]])
         offset = jnp.zeros((len(y), family.width), y.dtype)
         return Inputs(
-            jnp.concatenate(blocks),
+            Upright(matrix, intercept),
             y,
             ones if self.weights is None else self.weights,
             ones if self.trials is None else self.trials,
@@ -91,7 +92,7 @@ def coefficient_positions(family: Likelihood, widths: tuple[int, ...]) -> np.nda
 class Inputs(NamedTuple):
     """Every row's values."""
 
-    columns: Array
+    design: Upright
     y: Array
     weights: Array
     trials: Array
@@ -104,7 +105,12 @@ class Inputs(NamedTuple):
 
     def sound(self, family: Likelihood) -> Array:
         """Which rows could be fitted."""
-        finite = jnp.isfinite(self.columns.sum(0) + self.offset.sum(0) + self.weights + self.trials)
+        finite = jnp.isfinite(
+            dot(self.design.matrix, jnp.ones_like(self.design.matrix[0]))
+            + self.offset.sum(0)
+            + self.weights
+            + self.trials
+        )
         return finite & (self.weights >= 0) & (self.trials >= 0) & family.in_support(self.proportion)
 
     def keeping(self, keep: Array | None) -> "Inputs":
@@ -112,11 +118,14 @@ class Inputs(NamedTuple):
         if keep is None:
             return self
         stand_in = keep.argmax()
-        safe = jax.tree.map(lambda leaf: jnp.where(keep, leaf, leaf[..., stand_in, None]), self)
-        return safe._replace(weights=jnp.where(keep, self.weights, 0))
+        y, trials, offset = (
+            jnp.where(keep, leaf, leaf[..., stand_in, None]) for leaf in (self.y, self.trials, self.offset)
+        )
+        matrix = jnp.where(keep[:, None], self.design.matrix, self.design.matrix[stand_in])
+        return Inputs(self.design.replace(matrix=matrix), y, jnp.where(keep, self.weights, 0), trials, offset)
 
     def rows(self, family: Likelihood) -> Rows:
         """As the objective reads them."""
         weights = self.weights * self.trials
         precision = jnp.where(weights > 0, weights, 1) if family.needs_precision else None
-        return Rows(Dense(self.columns), self.proportion, weights / weights.sum(), self.offset, precision)
+        return Rows(self.design, self.proportion, weights / weights.sum(), self.offset, precision)

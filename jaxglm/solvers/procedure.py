@@ -27,7 +27,7 @@ from jaxglm.solvers.penalised import (
     with_kinked,
 )
 from jaxglm.solvers.proximal import Restraint, independent_face
-from jaxglm.solvers.sampled import run_sampled
+from jaxglm.solvers.sampled import run_sampled, run_thrifty
 from jaxglm.solvers.status import RUNNING, Status
 
 
@@ -172,6 +172,8 @@ def optimise(source: RowSource, model: Model, controls: Controls, hints: Hints) 
         state = newton.run(newton.init(params)._replace(steps=steps, status=status))
     elif source.is_large and controls.max_steps:
         state, curvature = run_sampled(newton, start)
+    elif source.is_tall and restraint is None and basis is not None and not model.family.is_quadratic:
+        state = run_thrifty(newton, start)
     else:
         state = newton.run(newton.init(start))
     return Optimum(objective, basis, _conclude(state), curvature if objective.exact_hessian else None, model, restraint)

@@ -7,8 +7,9 @@ that standard errors need is taken once, at the end. Only that pass can declare 
 import dataclasses
 import math
 
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxglm.objective import Curvature
 from jaxglm.solvers.newton import Newton, NewtonState
@@ -30,6 +31,24 @@ def run_sampled(newton: Newton, start: Array) -> tuple[NewtonState, Curvature]:
         if int(state.status) in (Status.CONVERGED, Status.SEPARATION, Status.MAX_STEPS):
             return state, kind
     return _close_in(newton, newton.init(start), Curvature.OBSERVED, math.inf)
+
+
+def run_thrifty(newton: Newton, start: Array) -> NewtonState:
+    """The same idea under a trace, on orthonormal columns: after each Hessian, gradients go on while they gain."""
+    if len(start) <= _FEW_PARAMETERS:
+        return newton.run(newton.init(start))
+
+    def gradient_pays(state: NewtonState) -> Array:
+        best = state.best
+        # On orthonormal columns the norm of a step is its typical move, and the largest is several times that.
+        left = 16 * jnp.linalg.norm(best.direction) * jnp.where(state.steps > 1, best.contraction, 1)
+        gaining = (state.backtracks == 0) & best.factor.definite & (best.contraction < 0.5)
+        return state.running & gaining & (left > newton.controls.tol * best.unit[0] + best.noise[0])
+
+    def hessian_then_gradients(state: NewtonState) -> NewtonState:
+        return lax.while_loop(gradient_pays, lambda now: newton.step(now, Curvature.NONE), newton.step(state))
+
+    return newton.objective.source.iterate(hessian_then_gradients, newton.init(start))
 
 
 def _warm_start(newton: Newton, start: Array) -> tuple[NewtonState, float] | None:

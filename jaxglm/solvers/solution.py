@@ -218,7 +218,7 @@ def _loo_loss(solved: Solved, arrays: Arrays) -> Array:
         moved = rows.design.matvec(coef.reshape(-1, coef.shape[-1])).reshape(*coef.shape[:-1], -1)
         return jnp.concatenate([moved, jnp.broadcast_to(own[..., None], (*own.shape, len(rows.y)))], -2)
 
-    columns = dot(solved.basis.matrix.T, inputs.columns)
+    columns = inputs.design.matvec(solved.basis.matrix.T)
     coef_part, extra_part = split(family, for_each_row(inverse).transpose(2, 1, 0))
     reach = jnp.concatenate([(coef_part * columns.T[:, None, None]).sum(-1), extra_part], -1)
     slack = jnp.eye(len(score), dtype=eta.dtype) - dot(reach, curvature.T)

@@ -18,10 +18,13 @@ from jaxglm.pytrees import cast_floats
 from jaxglm.rows import Rows, RowSource, block_size
 from jaxglm.solvers.arrays import Arrays, coefficient_positions, shaped
 from jaxglm.solvers.implicit import differentiable_root, gate
+from jaxglm.solvers.in_place import InPlace
 from jaxglm.solvers.penalised import column_moments, restraint_in, ridge_curvature
 from jaxglm.solvers.procedure import Optimum, from_basis, on_face, optimise, pearson_total, pose
 from jaxglm.solvers.solution import Solution, Solved
 from jaxglm.solvers.status import Status
+
+_TALL_CELLS = 1 << 18
 
 
 def solve(
@@ -91,8 +94,7 @@ def _solve(arrays: Arrays, start: Array | None, model: Model, controls: Controls
         extra=jnp.full(extras, jnp.nan, dtype),
         coef=None if start is None else jnp.zeros(size, dtype).at[positions].set(start).reshape(family.width, -1),
     )
-    block = block_size(sum(widths))
-    optimum = optimise(RowSource(_padded(rows, block), block), fixed_model, controls, hints)
+    optimum = optimise(_source(rows, sum(widths)), fixed_model, controls, hints)
     objective, basis, state = optimum[:3]
     assert basis is not None
     sound = fixed.sound(family)
@@ -160,11 +162,7 @@ def _finite_rows(rows: Rows, family: Likelihood, params: Array) -> Array:
     return jnp.isfinite(family.kernel(rows.y, point) ** 2)
 
 
-def _padded(rows: Rows, block: int) -> Rows:
-    """Whole blocks, where there are enough rows for blocks to pay."""
-    count = len(rows.y)
-    if count <= 8 * block:
-        return rows
-    padded = jax.tree.map(lambda leaf: jnp.pad(leaf, [(0, 0)] * (leaf.ndim - 1) + [(0, -count % block)], "edge"), rows)
-    real = jnp.arange(len(padded.y)) < count
-    return padded.replace(weights=jnp.where(real, padded.weights, 0), metric=jnp.where(real, padded.metric, 0))
+def _source(rows: Rows, columns: int) -> RowSource:
+    """Few rows are copied into the basis. Many are better left where they are."""
+    block = 4 * block_size(columns) if jax.default_backend() == "cpu" else len(rows.y)
+    return InPlace(rows, block) if len(rows.y) * columns > _TALL_CELLS else RowSource(rows, len(rows.y))
