@@ -12,7 +12,7 @@ from jaxglm.execution.resident import is_resident
 from jaxglm.execution.tall import is_tall
 from jaxglm.families import Family, Likelihood
 from jaxglm.inference.batch import Batch
-from jaxglm.inputs.encoders import ArrayEncoder, Encoder, Term
+from jaxglm.inputs.encoders import ArrayEncoder, Term
 from jaxglm.inputs.formulas import FormulaEncoder, parse, read_left_side
 from jaxglm.inputs.frames import Frame
 from jaxglm.inputs.options import Options, check_combination, named_columns, read_dtype
@@ -127,7 +127,9 @@ def from_formula(
         unwanted, sides[1] = parse(options["zero"], [name for name in frame.names if name not in taken])
         if unwanted is not None:
             raise ValueError(f"zero must be a formula with nothing left of ~, not {options['zero']!r}")
-    encoders: list[Encoder] = [FormulaEncoder.of(side, frame, namespace) for side in sides]
+    encoders: list[Any] = [FormulaEncoder.of(side, frame, namespace) for side in sides]
+    for encoder in encoders:  # without a penalty, so many levels are better absorbed
+        encoder.needs_hessian = "penalty" not in options
     recipe = Recipe(encoders, frame.library, _remembered_sources(options))
     recipe.response = response.encoder if response else None
     return Specification(frame, recipe, recipe.read(frame)[1], response, likelihood, formula)

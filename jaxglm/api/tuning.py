@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxglm.execution.threads import eager_settings
-from jaxglm.families import Family
+from jaxglm.families import Family, resolve
 from jaxglm.inputs.variables import as_array
 from jaxglm.penalties import Penalty, check_penalty, ridge
 from jaxglm.programs import program
@@ -19,6 +19,13 @@ from jaxglm.solvers.status import Status
 _REACH = 14.0
 """How far from its start the log of a strength may go."""
 _GRID = np.arange(-8.0, 9.0)
+
+
+def _numbers(name: str, values: Any) -> Array:
+    array = as_array(name, values)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must be numeric for tune_penalty, as for solve, but has dtype {array.dtype}")
+    return jnp.asarray(array, float)
 
 
 def tune_penalty(
@@ -69,7 +76,11 @@ def tune_penalty(
 
     with eager_settings():
         named = {"X": X, "y": y, **given}.items()
-        data = {name: jnp.asarray(as_array(name, values), float) for name, values in named if values is not None}
+        data = {name: _numbers(name, values) for name, values in named if values is not None}
+        if members is not None and members.shape != (data["X"].shape[-1],) and not resolve(family, float).takes_zero:
+            raise ValueError(
+                f"blocks must have a label for each of the {data['X'].shape[-1]} columns, not {members.size}"
+            )
         ones = np.ones(1 if members is None else members.max() + 1)
         # A lasso's loss jumps as columns enter, and any loss may have several dips, so a coarse scan comes first.
         values, statuses = np.array([loss(shift * ones, data)[0] for shift in _GRID]).T

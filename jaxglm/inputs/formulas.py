@@ -70,6 +70,9 @@ def _refuse_idle_powers(tokens: list[Token]) -> None:
 class FormulaEncoder(Encoder):
     """One side of a formula. It learns levels, knots and scales from the first rows that it encodes."""
 
+    needs_hessian = True
+    """If so, a factor with too many levels for one is refused at once."""
+
     def __init__(self, terms: SimpleFormula, expressions: dict[str, Expression]) -> None:
         self.spec, self.expressions = ModelSpec(terms, output="numpy", na_action="ignore"), expressions
         factors = [factor for term in terms for factor in term.factors]
@@ -127,7 +130,7 @@ class FormulaEncoder(Encoder):
 
     def _materialise(self, named: dict[str, Variable], rows: int) -> tuple[Columns, ModelSpec, set[str]]:
         """The columns, the specification with what it has learnt, and the factors that are categorical."""
-        materializer = Materializer(self.spec, self.expressions, self.dtypes, named, rows)
+        materializer = Materializer(self.spec, self.expressions, self.dtypes, named, rows, self.needs_hessian)
         try:
             matrix = materializer.materialise()
         except FormulaicError as error:

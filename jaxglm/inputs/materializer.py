@@ -35,9 +35,11 @@ class Materializer(PandasMaterializer):
         dtypes: Mapping[str, np.dtype],
         variables: Mapping[str, Variable],
         rows: int,
+        needs_hessian: bool = True,
     ) -> None:
         """`dtypes` are those that the numeric variables had in the fit."""
         self.spec, self.expressions, self.dtypes, self.variables = spec, expressions, dtypes, variables
+        self.needs_hessian = needs_hessian
         self.categorical: set[str] = set()
         self._widths: dict[str, int] = {}
         self._operands: dict[str, pd.Series] = {}
@@ -135,7 +137,9 @@ class Materializer(PandasMaterializer):
             f"The term {widest} makes {widths[widest]:,} columns: drop it if it is an ID, merge its rare levels, "
             "absorb it with absorb=, or fit a model for each level with by=."
         )
-        check_size(self.nrows, len(widths), width, culprit=advice)
+        # Even a fit without a Hessian keeps a name and several numbers for each column.
+        stored = len(widths) + 40 * width / self.nrows
+        check_size(self.nrows, stored, width * self.needs_hessian, culprit=advice)
         for name in sorted(self.categorical - self.expressions.keys()):
             check_not_id(name, self.variables[name])
 
