@@ -39,8 +39,9 @@ class Dense(Design):
             gram = jnp.concatenate([jnp.concatenate([gram, lower[..., :first].mT], 2), lower], 1)
         return gram
 
-    def squares(self, weights: Array, centres: Array) -> Array:
-        return dot((self.columns - centres[:, None]) ** 2, weights)
+    def central_sums(self, weights: Array, centres: Array) -> Array:
+        centred = self.columns - centres[:, None]
+        return jnp.stack([dot(centred, weights), dot(centred**2, weights)])
 
     def diagonal(self, weights: Array) -> Array:
         return dot(self.columns**2, weights)

@@ -20,8 +20,8 @@ class Design(Pytree):
         """`X.T @ diag(w) @ X` for each w, which may be negative: from (K, n) to (K, p, p)."""
         raise NotImplementedError
 
-    def squares(self, weights: Array, centres: Array) -> Array:
-        """Each column's weighted sum of squares about its centre: from (n,) and (p,) to (p,)."""
+    def central_sums(self, weights: Array, centres: Array) -> Array:
+        """Weighted sums of each column less its centre, and of the square of that: from (n,) and (p,) to (2, p)."""
         raise NotImplementedError
 
     def diagonal(self, weights: Array) -> Array:

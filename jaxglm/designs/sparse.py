@@ -10,7 +10,6 @@ from jax import Array, lax
 
 from jaxglm.designs.dense import Dense
 from jaxglm.designs.design import Design
-from jaxglm.linalg import epsilon
 from jaxglm.pytrees import Leaf, static
 
 
@@ -89,12 +88,17 @@ class Sparse(Design):
             half = half.at[:, places].set(cross.at[places].set(self.dense.gram(weights[None])[0] / 2))
         return half + half.T
 
-    def squares(self, weights: Array, centres: Array) -> Array:
-        padded, ones = jnp.pad(centres, (0, 1)), jnp.ones_like(weights)
-        sums = self._by_column(lambda slot: weights * (self._scaled(ones, slot) - _read(padded, self.codes[slot])) ** 2)
-        absent = weights.sum() - self._by_column(lambda _: weights)
-        sums += jnp.where(absent > 1024 * epsilon(absent) * weights.sum(), absent, 0) * centres**2
-        return sums.at[self._places].set(self.dense.squares(weights, centres[self._places]))
+    def central_sums(self, weights: Array, centres: Array) -> Array:
+        padded, ones, counted = jnp.pad(centres, (0, 1)), jnp.ones_like(weights), (weights > 0).astype(weights.dtype)
+
+        def terms(slot: Array) -> Array:
+            centred = self._scaled(ones, slot) - _read(padded, self.codes[slot])
+            return jnp.stack([counted, weights, weights * centred, weights * centred**2], 1)
+
+        entries, present, *sums = self._by_column(terms).T
+        absent = jnp.where(entries < counted.sum(), weights.sum() - present, 0)  # counts have no rounding error
+        totals = jnp.stack(sums) + absent * jnp.stack([-centres, centres**2])
+        return totals.at[:, self._places].set(self.dense.central_sums(weights, centres[self._places]))
 
     def diagonal(self, weights: Array) -> Array:
         sums = self._by_column(lambda slot: self._scaled(self._scaled(weights, slot), slot))

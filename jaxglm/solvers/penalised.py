@@ -28,13 +28,16 @@ def _means(rows: Rows) -> Totals:
     return Totals(rows.design.rmatvec(rows.weights[None])[0])
 
 
-def _squares(rows: Rows, means: Array) -> Totals:
-    return Totals(rows.design.squares(rows.weights, means))
+def _central_sums(rows: Rows, means: Array) -> Totals:
+    return Totals(rows.design.central_sums(rows.weights, means))
 
 
 @bookkeeping
-def _moments(means: Array, variances: Array, intercept: Array) -> Moments:
-    flat = variances <= (64 * epsilon(means) * means) ** 2
+def _moments(rough: Array, sums: Array, intercept: Array) -> Moments:
+    """A long sum leaves an error in the `rough` means, which would pass for the spread of a constant column."""
+    error, squares = sums
+    means, variances = rough + error, squares - error**2
+    flat = variances <= (64 * epsilon(means) * means) ** 2 + error**2 / 16
     constant = flat & (intercept.any() | (means == 0))
     return Moments(means, jnp.where(flat, constant, jnp.sqrt(jnp.where(flat, 1, variances))), constant)
 
@@ -44,7 +47,7 @@ def column_moments(source: RowSource, model: Model) -> Moments | None:
     if model.penalty is None or (model.penalty.is_smooth and not model.penalty.standardize):
         return None
     means = source.total(_means).sums
-    return _moments(means, source.total(_squares, means).sums, model.layout.intercept)
+    return _moments(means, source.total(_central_sums, means).sums, model.layout.intercept)
 
 
 def _scales(model: Model, moments: Moments | None) -> Array:
