@@ -60,6 +60,12 @@ def test_a_lasso_takes_more_columns_than_rows_and_repeated_or_constant_ones():
     assert (abs(found) < 0.01 + 1e-9).all() and fit.coef[3] == 0 and fit.df_model <= 20 + 1e-6
 
 
+def test_bounds_alone_take_repeated_columns():
+    once, twice = (jg.fit(X[:, own], Y, "poisson", penalty=jg.ridge(0, lower=0)) for own in (range(6), [*range(6), 0]))
+    assert twice.status == "converged" and twice.df_model == pytest.approx(once.df_model)
+    assert_allclose(twice.fitted, once.fitted, rtol=1e-7)
+
+
 def test_segments_responses_and_sparse_input_equal_single_fits():
     penalty, halves = jg.elastic_net(0.2, 0.8), np.arange(90) % 2
     alone = [jg.fit(X[halves == half], Y[halves == half], "poisson", penalty=penalty).coef for half in (0, 1)]

@@ -26,6 +26,11 @@ class Restraint(Pytree):
     upper: Array
     groups: Array | None
 
+    @property
+    def kinked(self) -> Array:
+        """The parameters under a lasso or a bound. No basis has removed the dependence among their columns."""
+        return (self.thresholds > 0) | jnp.isfinite(self.lower) | jnp.isfinite(self.upper)
+
     def _over_groups(self, values: Array) -> Array:
         return values if self.groups is None else jax.ops.segment_sum(values, self.groups, len(values))[self.groups]
 
@@ -110,7 +115,7 @@ def _convex(hessian: Array, restraint: Restraint, moving: Array) -> Array:
     hessian = jnp.where(moving & moving[:, None], hessian, 0)
     sizes = abs(diagonal(hessian))
     damping = epsilon(hessian) ** 0.7 * jnp.where(sizes > 0, sizes, sizes.max())
-    hessian = hessian + jnp.diag(jnp.where(moving & (restraint.thresholds > 0), damping, 0))
+    hessian = hessian + jnp.diag(jnp.where(moving & restraint.kinked, damping, 0))
     pivots = eliminate(hessian, damping / 100).pivots
     return hessian + jnp.diag(jnp.where(pivots < -damping / 100, -2 * pivots, 0))
 
@@ -163,8 +168,8 @@ def proximal_step(
 
 
 def independent_face(restraint: Restraint, hessian: Array, at: Array, moving: Array) -> Array:
-    """The face, less penalised columns that depend on earlier ones. Holding those changes no prediction."""
+    """The face, less kinked columns that depend on earlier ones. Holding those changes no prediction."""
     face = moving & restraint.face(at)
     hessian = jnp.where(face & face[:, None], hessian, 0)
     floors = conditioning_limit(at) * abs(diagonal(hessian))
-    return face & ((abs(eliminate(hessian, floors).pivots) > floors) | (restraint.thresholds == 0))
+    return face & ((abs(eliminate(hessian, floors).pivots) > floors) | ~restraint.kinked)
