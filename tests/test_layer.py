@@ -67,8 +67,10 @@ def test_the_methods_agree_with_a_fit():
     assert_allclose(solution.loglik(X, y, **given), fit.loglik, rtol=1e-9)
     assert_allclose(solution.deviance(X, y, **given), fit.deviance, rtol=1e-9)
     assert_allclose(solution.cov(X, y, **given), fit.cov, rtol=1e-6, atol=1e-12)
-    with pytest.raises(ValueError, match="had an offset"):
+    with pytest.raises(ValueError, match="had offset="):
         solution.predict(X)
+    with pytest.raises(ValueError, match="had weights="):
+        solution.cov(X, y, offset=X[:, 4])
     with pytest.raises(ValueError, match="6 columns"):
         solution.predict(X[:, :5], offset=X[:, 4])
 

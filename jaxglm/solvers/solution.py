@@ -34,7 +34,8 @@ class Solved(Pytree):
     ok: Array
     widths: tuple[int, ...] = static()
     """The number of columns in each part."""
-    has_offset: bool = static()
+    given: tuple[str, ...] = static()
+    """Which of the optional arguments with a value for each row the fit had."""
 
     def params(self, root: Array) -> Array:
         """In the coordinates of the columns."""
@@ -46,12 +47,15 @@ class Solved(Pytree):
         coef = params[coefficient_positions(family, self.widths)]
         return jnp.concatenate([family.cuts(coef[0], split(family, params)[1]), coef[1:]]) if family.cut_names else coef
 
-    def read(self, X: ArrayLike, y: ArrayLike | None, given: dict[str, Any]) -> Arrays:
-        """Rows, checked against the fit."""
+    def read(self, X: ArrayLike, y: ArrayLike | None, given: dict[str, Any], *, training: bool = False) -> Arrays:
+        """Rows, checked against the fit. New rows may have weights and trials of their own."""
         if self.root.ndim > 1:
             raise ValueError("this is a batch of solutions: call its methods under vmap")
-        if self.has_offset != (given.get("offset") is not None):
-            raise ValueError(f"the fit had {'an' if self.has_offset else 'no'} offset, and these rows must match it")
+        for name in ("offset", "zero", *("weights", "trials") * training):
+            if (name in self.given) != (given.get(name) is not None):
+                raise ValueError(
+                    f"the fit had {'' if name in self.given else 'no '}{name}=, and these rows must match it"
+                )
         arrays = Arrays.of(self.model.family, self.root.dtype, X, y, **given)
         wanted = [width - self.model.layout.has_intercepts for width in self.widths]
         if [part.shape[1] for part in arrays.parts] != wanted:
@@ -115,14 +119,14 @@ class Solution(NamedTuple):
 
         With a penalty it inverts the penalised information: a Laplace approximation, not a basis for tests.
         """
-        return _cov(self.solved, self.solved.read(X, y, given))
+        return _cov(self.solved, self.solved.read(X, y, given, training=True))
 
     def loo_loss(self, X: ArrayLike, y: ArrayLike, **given: Any) -> Array:
         """The approximate leave-one-out loss of the training rows, from one Newton step for each.
 
         It is their mean deviance, or minus twice their mean log-likelihood for a family with estimated extras.
         """
-        return _loo_loss(self.solved, self.solved.read(X, y, given))
+        return _loo_loss(self.solved, self.solved.read(X, y, given, training=True))
 
 
 def _point(solved: Solved, inputs: Inputs) -> tuple[Array, Array]:

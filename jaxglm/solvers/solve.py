@@ -1,5 +1,6 @@
 """`solve`: a fit as a pure, differentiable function."""
 
+import functools
 from typing import Any
 
 import jax
@@ -70,16 +71,18 @@ def solve(
         np.repeat([column_precision(part.dtype, dtype) for part in arrays.parts], widths).astype(dtype),
         np.repeat(range(len(widths)), widths) if likelihood.takes_zero else None,
     )
+    optional = {"weights": weights, "offset": offset, "trials": trials, "zero": zero}
     return _solve(
         arrays,
         None if start is None else shaped("start", start, (int(layout.uses.sum()),), dtype),
         Model(likelihood, layout, cast_floats(penalty and penalty.for_columns(layout.intercept), dtype)),
         Controls.of(dtype, solver, tol, max_steps),
+        tuple(name for name, value in optional.items() if value is not None),
     )
 
 
-@jax.jit
-def _solve(arrays: Arrays, start: Array | None, model: Model, controls: Controls) -> Solution:
+@functools.partial(jax.jit, static_argnums=4)
+def _solve(arrays: Arrays, start: Array | None, model: Model, controls: Controls, given: tuple[str, ...]) -> Solution:
     dtype, extras = arrays.y.dtype, len(model.family.extras)
     widths = tuple(part.shape[1] + model.layout.has_intercepts for part in arrays.parts)
     positions, size = coefficient_positions(model.family, widths), model.layout.uses.size
@@ -113,7 +116,7 @@ def _solve(arrays: Arrays, start: Array | None, model: Model, controls: Controls
     root, face = _differentiable(optimum, RowSource(live, len(live.y)), model)
 
     ok = converged | (status == Status.MAX_STEPS)
-    solved = Solved(model, basis, gate(converged, root), face, ok, widths, arrays.offset is not None)
+    solved = Solved(model, basis, gate(converged, root), face, ok, widths, given)
     aux, aliased = model.family.aux(solved.or_nan(solved.root[size:])), ~objective.free[positions]
     if family.scale_name is not None:
         variance = pearson_total(live, model.family, solved.params(solved.root)).sums * inputs.weights.sum()
