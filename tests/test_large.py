@@ -118,6 +118,43 @@ def test_a_matrix_free_fit_equals_the_dense_fit_and_explains_its_errors(monkeypa
         assert jg.fit(X[:, [0, *range(54)]], FRAME.y, "poisson").status == "singular"
 
 
+@pytest.mark.parametrize("wide", [False, True])
+def test_a_constant_column_of_a_sparse_matrix_is_held_at_zero(wide, as_large, monkeypatch):
+    monkeypatch.setattr(limits, "_SPARSE_RIDGE_COEFFICIENTS", 10 if wide else 1000)
+    biased = scipy.sparse.hstack([X[:, :54], np.full((ROWS, 1), 3.0)])
+    fit, plain = (as_large(jg.fit, matrix, FRAME.y, "poisson", penalty=jg.ridge(0.1)) for matrix in (biased, X))
+    assert_allclose(fit.coef, plain.coef, atol=1e-7)
+
+
+def test_observed_errors_need_no_whole_information_matrix(monkeypatch):
+    options = {"family": jg.families.poisson("sqrt"), "cov": "observed"}
+    frame = FRAME.assign(y=FRAME.y + 1)
+    plain = jg.glm("y ~ C(a) + b + x", frame, **options).se[-1:]
+    assert_allclose(jg.glm("y ~ x", frame, absorb=["a", "b"], **options).se, plain, rtol=1e-6)
+    monkeypatch.setattr(limits, "MAX_COEFFICIENTS", 10)
+    dummies = formulaic.model_matrix("C(a) + b + x", frame, output="sparse").tocsr()[:, 1:]
+    assert_allclose(jg.fit(dummies, frame.y, **options).standard_errors("x42"), plain, rtol=1e-6)
+    with pytest.raises(ValueError, match="needs leverages, which a matrix-free fit lacks"):
+        jg.fit(X, FRAME.y, "poisson", cov="HC3")
+
+
+def test_what_the_rows_cannot_estimate_is_nan_among_very_many_absorbed_levels():
+    rows, random = np.arange(400_000), np.random.default_rng(0)
+    frame = pd.DataFrame({"a": rows // 2, "b": rows % 4, "x": random.normal(size=len(rows)), "y": rows % 7})
+    frame["age"] = random.normal(size=len(rows))[frame.a]
+    fit = jg.glm("y ~ x + age", frame, absorb=["a", "b"])
+    with pytest.warns(jg.PredictionWarning):
+        found = fit.predict(frame.head(3).assign(b=[0, 2, 2], age=frame.age[:3] + np.array([0, 0, 0.1])))
+    assert_allclose(found, [fit.fitted[0], np.nan, np.nan])
+
+
+def test_wide_lassos_by_segment_tabulate_an_aliased_column():
+    wide = np.random.default_rng(0).normal(size=(40, 501)) * (np.arange(501) > 0)
+    penalty = jg.lasso(0.5, factors=np.arange(501) > 0)
+    table = jg.fit(wide, wide[:, 1], penalty=penalty, by=np.arange(40) % 2).tidy()
+    assert table.term[table.estimate.isna()].tolist() == ["x0", "x0"]
+
+
 @each([case for case in read_cases("groups") if "absorb" in case["options"]])
 def test_absorbed_fits_agree_with_r(case):
     assert_matches(fit_case(case), case["expect"], case["rtol"])

@@ -63,12 +63,17 @@ def fit_batch(prepared: Prepared, options: Options, absorbed: Absorbed | None = 
     hints: dict[str, Any] = (
         {"coef": _start(options["start"], model.layout.uses, batch.count)} if "start" in options else {}
     )
+    covariance = Covariance.of(options)
     kind: Callable[..., Estimates] = Estimates
     runner: Runner = fit_groups
     if absorbed is not None:
         kind = functools.partial(AbsorbedEstimates, absorbed=absorbed)
-        runner = functools.partial(fit_absorbed, len(absorbed.names))
+        runner = functools.partial(fit_absorbed, len(absorbed.names), covariance.kind == "observed")
     elif _is_matrix_free(prepared, options):
+        if covariance.kind in ("HC2", "HC3"):
+            raise ValueError(
+                f"cov={covariance.kind!r} needs leverages, which a matrix-free fit lacks; use 'HC0' or 'HC1'"
+            )
         kind, runner = MatrixFreeEstimates, fit_matrix_free
     if uses_working_sets(options, model.layout.uses.size):
         kind, outcome = WorkingSetEstimates, fit_working_sets(model, batch, controls, **hints)
@@ -79,7 +84,7 @@ def fit_batch(prepared: Prepared, options: Options, absorbed: Absorbed | None = 
         raise ValueError(
             f"the log-likelihood of the {model.family.name} family, or a derivative, is NaN or infinite at {where}"
         )
-    return kind(model, outcome, batch, controls, Covariance.of(options))
+    return kind(model, outcome, batch, controls, covariance)
 
 
 def _shrunk(prepared: Prepared, recipe: Recipe, options: Options) -> Estimates:

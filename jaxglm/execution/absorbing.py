@@ -21,7 +21,7 @@ from jaxglm.execution.tiles import Tiles
 from jaxglm.execution.tiling import Tiler, start_rows
 from jaxglm.families import Likelihood
 from jaxglm.model import Controls
-from jaxglm.objective import Objective
+from jaxglm.objective import Curvature, Objective
 from jaxglm.solvers.basis import find_basis
 from jaxglm.solvers.matrix_free import PROOF, MatrixFree, Minimum
 from jaxglm.solvers.status import Status
@@ -82,8 +82,9 @@ def _residuals(problem: Problem, slopes: np.ndarray, factors: list[Coded], contr
     )
 
 
-def _minimise(solver: MatrixFree, start: np.ndarray, levels: np.ndarray) -> tuple[Minimum, np.ndarray]:
+def _minimise(solver: MatrixFree, start: np.ndarray, levels: np.ndarray, observed: bool) -> tuple[Minimum, np.ndarray]:
     """The minimum, and the root of the covariance of all but the levels."""
+    kind = Curvature.OBSERVED if observed else solver.objective.information
     chosen, tamed = np.flatnonzero(solver.objective.free & ~levels), levels * solver.objective.family.link.unitless
     steps = 0
     for _ in range(12):
@@ -92,10 +93,7 @@ def _minimise(solver: MatrixFree, start: np.ndarray, levels: np.ndarray) -> tupl
         if found.status != Status.CONVERGED or not len(chosen):
             return found, np.zeros((1, len(start)))
         # An iteration can overlook a direction of little curvature, as under separation. An exact step cannot.
-        root, seen = (
-            solver.curvature(found.params, solver.objective.information).root(chosen, True),
-            solver.evaluate(found.params),
-        )
+        root, seen = solver.curvature(found.params, kind).root(chosen, True), solver.evaluate(found.params)
         if np.isnan(root).any():
             break
         step = -(root @ seen.gradient) @ root
@@ -108,7 +106,7 @@ def _minimise(solver: MatrixFree, start: np.ndarray, levels: np.ndarray) -> tupl
     return found._replace(status=Status.SINGULAR), np.zeros((1, len(start)))
 
 
-def _attempt(count: int, problem: Problem, controls: Controls) -> Outcome:
+def _attempt(count: int, observed: bool, problem: Problem, controls: Controls) -> Outcome:
     table, family, rows = problem.table, problem.model.family, len(problem.table.y)
     leaves: list[Any] = list(table.columns.leaves())
     factors = leaves[-count:]
@@ -121,7 +119,7 @@ def _attempt(count: int, problem: Problem, controls: Controls) -> Outcome:
     own = jax.tree.map(np.asarray, solver.objective.source.start(family))
     start, numbers = np.concatenate([np.zeros(width), own.extra], dtype=problem.dtype), np.arange(len(free))
     start[len(slopes) : len(slopes) + factors[0].width] = own.eta
-    found, root = _minimise(solver, start, (numbers >= len(slopes)) & (numbers < width))
+    found, root = _minimise(solver, start, (numbers >= len(slopes)) & (numbers < width), observed)
 
     def in_columns(vectors: np.ndarray) -> np.ndarray:
         out = np.pad(vectors.astype(float), [(0, 0), (1, 0)])
@@ -142,6 +140,9 @@ def _attempt(count: int, problem: Problem, controls: Controls) -> Outcome:
 
 
 @serial_blas()
-def fit_absorbed(count: int, problem: Problem, controls: Controls) -> Outcome:
-    """Fit a problem of one group, whose last `count` blocks of columns are absorbed."""
-    return with_limits(problem, controls, functools.partial(_attempt, count))
+def fit_absorbed(count: int, observed: bool, problem: Problem, controls: Controls) -> Outcome:
+    """Fit a problem of one group, whose last `count` blocks of columns are absorbed.
+
+    How the levels follow a slope depends on the kind of information, so `observed` errors need a root of their own.
+    """
+    return with_limits(problem, controls, functools.partial(_attempt, count, observed))

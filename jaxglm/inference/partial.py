@@ -14,6 +14,7 @@ from jaxglm.inference.estimates import Estimates, lazy
 from jaxglm.inference.sandwich import Covariance
 from jaxglm.inputs.absorbed import Absorbed
 from jaxglm.model import Controls, Model
+from jaxglm.objective import Curvature
 
 _PROBES = 8
 
@@ -64,7 +65,8 @@ class MatrixFreeEstimates(PartialEstimates):
 
     def _curvature(self) -> Any:
         solver = matrix_free(self.batch.pose(self.model), self.controls)
-        return solver.curvature(self.raw.params[0].astype(self.batch.dtype), solver.objective.information)
+        kind = Curvature.OBSERVED if self.covariance.kind == "observed" else solver.objective.information
+        return solver.curvature(self.raw.params[0].astype(self.batch.dtype), kind)
 
     @lazy
     def df_model(self) -> np.ndarray:
@@ -108,14 +110,19 @@ class AbsorbedEstimates(PartialEstimates):
         codes, widths = [factor.slots[0].codes for factor in factors], [factor.width for factor in factors]
         self.absorbed, self.first_level = absorbed, len(model.layout.intercept) - sum(widths)
         self.rank, self.rank_is_exact, relation = absorbed_rank(codes, widths)
-        self.unseen = np.concatenate([np.bincount(own, minlength=w) == 0 for own, w in zip(codes, widths, strict=True)])
+        counts = np.concatenate([np.bincount(own, minlength=w) for own, w in zip(codes, widths, strict=True)])
+        self.unseen = counts == 0
         """Which levels have no row that counts."""
         estimates, separations = outcome
         relation = np.where(self.unseen, unknown_columns(self.unseen), relation)
         null = np.concatenate([estimates.null, np.pad(relation, (self.first_level, 0))[None, :, None]], 2)
+        # A prediction's slack is that of a typical row, which has one level of each factor and not all of them.
+        norms = np.append(estimates.norms[0, : self.first_level], counts / len(codes[0]))[None]
         if absorbed.divergence.any():
             separations = {0: _with_dropped(separations.get(0), np.pad(absorbed.divergence, (self.first_level, 0)))}
-        super().__init__(model, Outcome(estimates._replace(null=null), separations), batch, controls, covariance)
+        super().__init__(
+            model, Outcome(estimates._replace(null=null, norms=norms), separations), batch, controls, covariance
+        )
         self.positions = np.arange(1, self.first_level)
 
     @property

@@ -10,7 +10,7 @@ def coefficient_notes(study: Study) -> np.ndarray:
     """Shape (groups, k). Groups with the same aliasing share their notes, so the work grows with its patterns."""
     estimates = study.estimates
     notes = np.full(estimates.aliased.shape, "", object)
-    affected = np.flatnonzero(estimates.aliased.any(1))
+    affected = np.flatnonzero(estimates.aliased.any(1) & (estimates.raw.null.shape[2] > 0))
     if len(affected):
         relations = estimates.relations[affected]
         packed = np.packbits(relations.reshape(len(affected), -1), 1)
