@@ -35,6 +35,6 @@ class Upright(Design):
         border = self.rmatvec(weights)
         return jnp.concatenate([border[:, None], self._after(border[:, 1:], inner)], 1)
 
-    def squares(self, weights: Array, centres: Array) -> Array:
-        sums = dot(weights, (self.matrix - centres[self.intercept :]) ** 2)
-        return self._after(weights.sum() * (1 - centres[0]) ** 2, sums)
+    def central_sums(self, weights: Array, centres: Array) -> Array:
+        centred, first = self.matrix - centres[self.intercept :], 1 - centres[0]
+        return jnp.stack([self._after(weights.sum() * first**k, dot(weights, centred**k)) for k in (1, 2)])
