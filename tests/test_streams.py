@@ -11,7 +11,7 @@ from formulaic.transforms import stateful_transform
 from stream_data import ROWS, assert_same_fit, visits
 
 import jaxglm as jg
-from jaxglm.inputs import census, order_statistics, records
+from jaxglm.inputs import census, limits, order_statistics, records
 
 DATA = visits()
 X = np.column_stack(
@@ -210,3 +210,12 @@ def test_an_interrupt_stops_the_reading_and_leaves_no_thread(capsys):
         jg.fit_chunks(chunks, "poisson", progress=True)
     assert next(counter) == 3 * len(SLICES) + 1 and "pass 3" in capsys.readouterr().err
     assert all(thread.name.startswith("jaxglm") for thread in set(threading.enumerate()) - before)  # the idle pool
+
+
+def test_a_wide_lasso_sees_every_row(monkeypatch):
+    monkeypatch.setattr(limits, "WORKING_SET_COEFFICIENTS", 2)
+    found, wanted = (
+        fit(*rows, "poisson", penalty=jg.lasso(0.02))
+        for fit, rows in ((jg.fit_chunks, [chunked(X, Y)]), (jg.fit, [X, Y]))
+    )
+    np.testing.assert_allclose(found.coef, wanted.coef, atol=1e-6)

@@ -17,9 +17,10 @@ from jaxglm.inference.partial import AbsorbedEstimates, MatrixFreeEstimates
 from jaxglm.inference.replicas import Replicas
 from jaxglm.inference.sandwich import Covariance
 from jaxglm.inference.shrinkage import ShrunkEstimates, choose_strength, fit_shrunk
+from jaxglm.inference.streams import StreamedBatch
 from jaxglm.inference.working_sets import WorkingSetEstimates, fit_working_sets
 from jaxglm.inputs.absorbed import Absorbed
-from jaxglm.inputs.limits import skips_hessian, uses_working_sets
+from jaxglm.inputs.limits import check_size, skips_hessian, uses_working_sets
 from jaxglm.inputs.options import Options, read_controls
 from jaxglm.inputs.recipe import Recipe
 from jaxglm.results.base import Study
@@ -75,7 +76,12 @@ def fit_batch(prepared: Prepared, options: Options, absorbed: Absorbed | None = 
                 f"cov={covariance.kind!r} needs leverages, which a matrix-free fit lacks; use 'HC0' or 'HC1'"
             )
         kind, runner = MatrixFreeEstimates, fit_matrix_free
-    if uses_working_sets(options, model.layout.uses.size):
+    on_working_sets = uses_working_sets(options, size := model.layout.uses.size)
+    if on_working_sets and isinstance(batch, StreamedBatch):  # working sets would see only its sample
+        advice = "A wider lasso needs its rows in the memory of one process."
+        check_size(len(batch.sample.y), stored, size, culprit=advice)
+        on_working_sets = False
+    if on_working_sets:
         kind, outcome = WorkingSetEstimates, fit_working_sets(model, batch, controls, **hints)
     else:
         outcome = batch.fit(model, controls, runner, **hints)
