@@ -120,6 +120,8 @@ def _attempt(count: int, observed: bool, problem: Problem, controls: Controls) -
     start, numbers = np.concatenate([np.zeros(width), own.extra], dtype=problem.dtype), np.arange(len(free))
     start[len(slopes) : len(slopes) + factors[0].width] = own.eta
     found, root = _minimise(solver, start, (numbers >= len(slopes)) & (numbers < width), observed)
+    if observed:  # a root is that of a dispersion of 1, even where the kernel holds one
+        root[:, :width] /= np.sqrt(family.kernel_dispersion(found.params[width:, None]))
 
     def in_columns(vectors: np.ndarray) -> np.ndarray:
         out = np.pad(vectors.astype(float), [(0, 0), (1, 0)])
