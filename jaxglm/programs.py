@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     import jax.numpy as xp
 else:
     xp = _Namespace()
-on_host = _on_host.get
+on_host, is_untraced = _on_host.get, _outermost.get
 
 
 @contextlib.contextmanager

@@ -30,6 +30,8 @@ def fit_groups(problem: Problem, controls: Controls) -> Outcome:
     status, model = outcome.estimates.status, problem.model
     trusting = controls.replace(separation_tol=number(-1))
     _attempt(problem, np.flatnonzero(problem.sizes), controls.replace(separation_tol=number(SUSPECT)), outcome)
+    if is_settled(problem, outcome).all():
+        return outcome
 
     doubtful = np.flatnonzero((status != Status.CONVERGED) & (status != Status.NO_DATA))
     if model.family.separable and not model.firth:
@@ -57,6 +59,8 @@ def _is_bulky(problem: Problem, groups: np.ndarray) -> np.ndarray:
 
 
 def _run(problem: Problem, groups: np.ndarray, controls: Controls, outcome: Outcome) -> None:
+    if not len(groups):
+        return
     tall = is_tall(problem.sizes[groups], problem.table.columns.width) & (controls.solver == "newton")
     tall |= _is_bulky(problem, groups) | (len(problem.sizes) == 1 and local_mesh() is not None)
     for group in groups[tall]:

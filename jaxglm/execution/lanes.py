@@ -9,6 +9,7 @@ import numpy as np
 from jaxglm.execution.batches import tile_program
 from jaxglm.execution.dealing import run_tiles
 from jaxglm.execution.problem import Outcome, Problem
+from jaxglm.execution.rowwise import FEW_ROWS
 from jaxglm.execution.threads import on_cpu
 from jaxglm.execution.widening import Widening
 from jaxglm.model import Controls
@@ -44,7 +45,8 @@ def tile_shape(sizes: np.ndarray, parameters: int, row_cost: int) -> TileShape:
     cells = (300_000 if on_cpu() else 1 << 26) // row_cost
     count, longest = len(sizes), round_up(max(sizes.max(), 16))
     if count == 1:
-        return TileShape(1, 1, max(longest, min(1024, round_up(16384 / parameters))), False)
+        least = min(FEW_ROWS, round_up(32768 / parameters))
+        return TileShape(1, 1, least if sizes[0] <= least else longest, False)
     small = count * (longest + 2 * parameters) * parameters < 4 * _SMALL_CELLS
     length = longest if small else round_up(sizes.max(), 8)
     if small or length < 1.2 * sizes.mean():
@@ -70,7 +72,9 @@ def _deal(groups: np.ndarray, needed: np.ndarray, shape: TileShape) -> Iterator[
 def fit_lanes(problem: Problem, groups: np.ndarray, controls: Controls, outcome: Outcome) -> None:
     """Fit some groups."""
     sizes, width = problem.sizes, problem.table.columns.width
-    roomy = -(-max(width, problem.least_width) // 8) * 8
+    # A small fit has room for further terms, so that adding one compiles nothing.
+    alone = len(groups) == 1 and sizes[groups[0]] <= FEW_ROWS and problem.model.family.width == 1
+    roomy = -(-max(width, problem.least_width, 16 * alone) // 8) * 8
     if (sizes[groups] + 16).sum() * roomy * problem.model.family.width < _SMALL_CELLS:
         width = roomy
     effort = Effort.for_cells((sizes[groups] + 16).sum() * width * problem.model.family.width)

@@ -10,6 +10,8 @@ from jaxglm.families import Likelihood
 from jaxglm.programs import Effort, program
 
 PIECE = 1 << 15
+FEW_ROWS = 1536
+"""Up to here, all row counts share their programs."""
 
 
 def _apply(function: Callable[..., Any], static: tuple[Any, ...], family: Likelihood, *arrays: Any) -> Any:
@@ -17,7 +19,7 @@ def _apply(function: Callable[..., Any], static: tuple[Any, ...], family: Likeli
 
 
 _PROGRAMS = {
-    1024: program(_apply, (0, 1), effort=Effort.LEAST),
+    FEW_ROWS: program(_apply, (0, 1), effort=Effort.LEAST),
     **dict.fromkeys([PIECE // 8, PIECE], program(_apply, (0, 1))),
 }
 

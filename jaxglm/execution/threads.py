@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import psutil
 
-from jaxglm.programs import untraced
+from jaxglm.programs import is_untraced, untraced
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -20,6 +20,9 @@ Result = TypeVar("Result")
 @contextlib.contextmanager
 def eager_settings() -> Iterator[None]:
     """Float64 and NumPy's rules, in this thread alone. NaN marks what is missing, so it raises no warning."""
+    if is_untraced():  # they hold already
+        yield
+        return
     with (
         untraced(),
         jax.enable_x64(True),

@@ -51,14 +51,16 @@ class Materializer(PandasMaterializer):
         self.__dict__ = {"categorical": self.categorical}
         return matrix
 
-    def _lookup(self, name: str) -> tuple[pd.Series, set[str]]:
+    def _lookup(self, name: str) -> tuple[Any, set[str]]:
         variable = self.variables[name]
-        values = np.asarray(variable.values, np.float64) if variable.kind == "numbers" else variable.values
-        return pd.Series(values, name=name, copy=False), set()
+        return np.asarray(variable.values, np.float64) if variable.kind == "numbers" else variable.values, set()
+
+    def _is_categorical(self, values: Any) -> bool:
+        return isinstance(values, pd.Categorical) or super()._is_categorical(values)
 
     def _operand(self, name: str, is_logical: bool) -> pd.Series:
         """A column as an expression sees it. Text is text again, so that `+`, `<` and `map` work as usual."""
-        series = self._lookup(name)[0]
+        series = pd.Series(self._lookup(name)[0], name=name, copy=False)
         if self.variables[name].is_text:
             return series.astype(object)
         return series.astype(bool) if is_logical and self.dtypes.get(name) == np.bool_ else series

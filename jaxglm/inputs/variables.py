@@ -91,7 +91,9 @@ def read_variable(title: str, values: Any) -> Variable:
     """Read an array, a list, or a pandas, polars or Arrow series."""
     if isinstance(values, Variable):
         return values
-    if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+    if isinstance(values, pd.Series):
+        return _from_pandas(title, values)
+    if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
         return _from_pandas(title, pd.Series(values, copy=False))
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         return _from_pandas(title, values.iloc[:, 0])
@@ -149,7 +151,7 @@ def _from_pandas(title: str, series: pd.Series) -> Variable:
 def _from_objects(title: str, series: pd.Series) -> Variable:
     """The dtype says little, so the distinct values decide."""
     try:
-        codes, uniques = pd.factorize(series)
+        codes, uniques = series.array.factorize()
     except (TypeError, NotImplementedError) as error:
         raise ValueError(f"{title} must hold one number or label in each row, not lists or records") from error
     distinct = np.asarray(uniques, object)
