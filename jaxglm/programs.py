@@ -14,8 +14,6 @@ import numpy as np
 Result = TypeVar("Result")
 _outermost = contextvars.ContextVar("outermost", default=False)
 _on_host = contextvars.ContextVar("on_host", default=False)
-# JAX 0.10 has two code generators for the CPU. The older compiles in half the time.
-_QUICK: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 _SERIAL = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
@@ -36,11 +34,9 @@ class Effort(enum.Enum):
     @property
     def options(self) -> dict[str, Any]:
         """XLA's."""
-        return (
-            {}
-            if self is Effort.FULL
-            else _QUICK | ({"xla_backend_optimization_level": 0} if self is Effort.LEAST else {})
-        )
+        # JAX 0.10 has two code generators for the CPU. The older compiles in half the time.
+        generator = {"xla_cpu_use_fusion_emitters": self is Effort.FULL} if jax.__version_info__ < (0, 11) else {}
+        return generator | {"xla_backend_optimization_level": 0 if self is Effort.LEAST else 3}
 
 
 class _Namespace:

@@ -1,5 +1,13 @@
+import os
+
 import jax
 import pytest
+
+from jaxglm.programs import Effort
+
+# This is for what the tests themselves compile, such as derivatives of `solve`. Eager fits choose their own effort.
+FLAGS = (f"--{name}={str(value).lower()}" for name, value in Effort.LEAST.options.items())
+os.environ["XLA_FLAGS"] = " ".join([*FLAGS, os.environ.get("XLA_FLAGS", "")])
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -84,6 +84,12 @@ def test_coded_factors_equal_the_dense_fit_under_separation(as_large):
     assert_same(fit, jg.glm(formula, FRAME, "poisson"))
 
 
+def test_coded_factors_resolve_a_column_that_is_nearly_constant(as_large):
+    frame = FRAME.assign(stamp=FRAME.year + 1e10)
+    fit, plain = as_large(jg.glm, "y ~ C(a) + stamp", frame, "poisson"), jg.glm("y ~ C(a) + year", frame, "poisson")
+    assert_allclose([fit.coef[-1], fit.se[-1]], [plain.coef[-1], plain.se[-1]], rtol=1e-4)
+
+
 X = scipy.sparse.hstack([scipy.sparse.random_array((ROWS, 54), density=0.05, rng=1), np.zeros((ROWS, 1))], "csc")
 
 

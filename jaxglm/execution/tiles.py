@@ -20,6 +20,8 @@ from jaxglm.rows import Rows, RowSource, State, Summary, Totals, metric_gram, to
 
 _SHARE = 5
 """How many tiles a thread takes at a time."""
+_MOST_FORMED = 1000
+"""The most sparse columns that a tile may expand."""
 Tile = tuple[Rows, Any]
 """Rows with a leading axis of blocks, and how many of the blocks are filled."""
 
@@ -130,7 +132,14 @@ class Tiles(RowSource):
         return rebased.total(metric_gram).sums
 
     def rebase(self, basis: Array, cancellation: Array) -> None:
-        self.rebasing = Rebasing.of(basis, cancellation, self.dense)
+        # Past half the digits, only formed columns give every pass the same rounding errors.
+        extreme = np.max(cancellation) > np.finfo(basis.dtype).eps ** -0.5
+        if extreme and not self.dense and len(basis) > _MOST_FORMED:
+            raise ValueError(
+                f"column {np.argmax(cancellation)} of the design is so nearly constant, or a combination of others, "
+                f"that a sparse fit in {basis.dtype} cannot resolve it; centre it, or drop it"
+            )
+        self.rebasing = Rebasing.of(basis, cancellation, self.dense or extreme)
         for sample in self._samples:
             sample.rebase(basis, cancellation)
 

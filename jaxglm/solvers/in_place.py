@@ -31,7 +31,7 @@ class InPlace(RowSource):
             lambda leaf: lax.dynamic_slice_in_dim(leaf, first, self.block, -1), self.rows.replace(design=None)
         )
         matrix = lax.dynamic_slice_in_dim(design.matrix, first, self.block)
-        rows = rows.replace(weights=rows.weights * own, metric=rows.metric * own)  # type: ignore[operator]
+        rows = rows.replace(weights=rows.weights * own, metric=rows.metric * own)
         if self.basis is None:
             return rows.replace(design=design.replace(matrix=matrix))
         slopes = self.basis[:, design.intercept :]
