@@ -130,4 +130,4 @@ def _fit_tile(
 @functools.cache
 def tile_program(effort: Effort) -> Callable[..., Estimate]:
     """The program for a tile."""
-    return program(_fit_tile, (0,), effort=effort)
+    return program(_fit_tile, (0,), effort=effort, serial=True)

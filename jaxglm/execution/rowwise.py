@@ -10,7 +10,7 @@ from jaxglm.families import Likelihood
 from jaxglm.programs import Effort, program
 
 PIECE = 1 << 15
-FEW_ROWS = 1536
+FEW_ROWS = 1280
 """Up to here, all row counts share their programs."""
 
 

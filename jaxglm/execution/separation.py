@@ -31,7 +31,7 @@ class Separation(NamedTuple):
     """A typical row, or zeros."""
     tie: float
     floor: float = 0.0
-    """The error in any row's move, where `direction` comes from an iteration."""
+    """The error in any row's move, where `direction` comes from an iteration and `tie` is zero."""
 
     def moves(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How `direction` moves the predictors of rows given as (p, n), and the rounding error in that."""
@@ -42,11 +42,11 @@ class Separation(NamedTuple):
         return (abs(_product(self.flat, columns)).max(1) > self._noise(self.flat, columns)).any(0)
 
     def _noise(self, directions: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        if not self.tie:
+            return np.full((*directions.shape[:-2], columns.shape[1]), self.floor)
         centred = columns - self.origin[:, None] if self.origin.any() else columns
         spread = self.tie * abs(centred) + _ROUNDING * abs(columns)
-        return (_product(abs(directions), spread) + self.tie * abs(directions @ self.origin)[..., None]).max(
-            -2
-        ) + self.floor
+        return (_product(abs(directions), spread) + self.tie * abs(directions @ self.origin)[..., None]).max(-2)
 
 
 def _product(directions: np.ndarray, columns: Any) -> np.ndarray:

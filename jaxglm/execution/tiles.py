@@ -71,7 +71,7 @@ def tile_total(summary: Summary, tile: Tile, rebasing: Rebasing | None, args: An
 
 @functools.cache
 def _kernel(effort: Effort) -> Callable[..., Packed]:
-    return program(tile_total, (0,), effort=effort)
+    return program(tile_total, (0,), effort=effort, serial=True)
 
 
 def added(parts: Iterable[Packed]) -> Packed | None:

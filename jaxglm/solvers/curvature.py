@@ -75,6 +75,8 @@ class LocalCurvature:
 
     def times(self, vectors: np.ndarray, thin: bool = False) -> np.ndarray:
         """The products with the Hessian. With `thin`, the entries for a design's dense columns do not matter."""
+        if not thin and 1 < len(vectors) <= 8:  # XLA is slow at products of a few vectors with a few dense columns
+            return np.concatenate([self.times(vector[None]) for vector in vectors])
         objective = self.objective
         products = objective.source.total(_times, objective.family, self.params, self.kind, vectors, thin or None).sums
         return products + self.ridge * vectors
