@@ -13,6 +13,7 @@ from reference_cases import assert_matches, each, fit_case, read_cases
 import jaxglm as jg
 from jaxglm.execution import tall
 from jaxglm.inputs import limits
+from jaxglm.solvers import sampled
 
 RANDOM, ROWS = np.random.default_rng(0), 3000
 FRAME = pd.DataFrame({"a": RANDOM.integers(40, size=ROWS), "b": RANDOM.choice([*"pqrs"], ROWS)})
@@ -88,6 +89,15 @@ def test_coded_factors_resolve_a_column_that_is_nearly_constant(as_large):
     frame = FRAME.assign(stamp=FRAME.year + 1e10)
     fit, plain = as_large(jg.glm, "y ~ C(a) + stamp", frame, "poisson"), jg.glm("y ~ C(a) + year", frame, "poisson")
     assert_allclose([fit.coef[-1], fit.se[-1]], [plain.coef[-1], plain.se[-1]], rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::jaxglm.SeparationWarning")
+@pytest.mark.parametrize("response", ["y", "gaps"])
+def test_a_wide_fit_that_starts_without_a_hessian_ends_at_the_same_answer(as_large, monkeypatch, response):
+    monkeypatch.setattr(sampled, "_MANY_PARAMETERS", 0)
+    monkeypatch.setattr(sampled, "_PARAMETERS_PER_PASS", 1 / 4)
+    formula = f"{response} ~ C(a) + year"
+    assert_same(as_large(jg.glm, formula, FRAME, "poisson"), jg.glm(formula, FRAME, "poisson"))
 
 
 X = scipy.sparse.hstack([scipy.sparse.random_array((ROWS, 54), density=0.05, rng=1), np.zeros((ROWS, 1))], "csc")

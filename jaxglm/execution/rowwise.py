@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxglm.execution.columns import aligned_empty
 from jaxglm.families import Likelihood
 from jaxglm.programs import Effort, program
 
@@ -20,7 +21,7 @@ def _apply(function: Callable[..., Any], static: tuple[Any, ...], family: Likeli
 
 _PROGRAMS = {
     FEW_ROWS: program(_apply, (0, 1), effort=Effort.LEAST),
-    **dict.fromkeys([PIECE // 8, PIECE], program(_apply, (0, 1))),
+    **dict.fromkeys([PIECE // 8, PIECE], program(_apply, (0, 1), serial=True)),
 }
 
 
@@ -32,8 +33,8 @@ def map_rows(
     size = min(size for size in _PROGRAMS if size >= min(count, PIECE))
     results = []
     for first in range(0, max(count, 1), size):
-        pieces: list[np.ndarray] = [np.ones((*array.shape[:-1], size), family.dtype) for array in arrays]
+        pieces = [aligned_empty((*array.shape[:-1], size), family.dtype) for array in arrays]
         for piece, array in zip(pieces, arrays, strict=True):
-            piece[..., : count - first] = array[..., first : first + size]
+            piece[..., : count - first], piece[..., count - first :] = array[..., first : first + size], 1
         results.append(_PROGRAMS[size](function, static, family, *pieces))
     return jax.tree.map(lambda *parts: np.concatenate([np.asarray(part) for part in parts], -1)[..., :count], *results)

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from jaxglm.programs import is_untraced, untraced
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+_WORKER = "jaxglm-worker"
 
 
 @contextlib.contextmanager
@@ -49,13 +51,16 @@ def worker_count() -> int:
 
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(worker_count(), thread_name_prefix="jaxglm")
+    return ThreadPoolExecutor(worker_count(), thread_name_prefix=_WORKER)
 
 
 def in_parallel(function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
     """`map` under `eager_settings`, with the results in order."""
     run = eager_settings()(function)
-    return _pool().map(run, tasks) if len(tasks) > 1 else map(run, tasks)
+    is_worker = threading.current_thread().name.startswith(
+        _WORKER
+    )  # one that waited for the others could wait for ever
+    return _pool().map(run, tasks) if len(tasks) > 1 and not is_worker else map(run, tasks)
 
 
 def for_each(function: Callable[[Task], None], tasks: Sequence[Task]) -> None:

@@ -1,7 +1,9 @@
 """Deviance, log-likelihood and other sums over the training rows."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +15,8 @@ from jaxglm.execution.rowwise import map_rows
 from jaxglm.families import Likelihood
 from jaxglm.families.likelihood import Point, Spread
 from jaxglm.inference.batch import Batch
-from jaxglm.inference.predictor import Predictor
+from jaxglm.inference.predictor import Piece, Predictor
+from jaxglm.inputs.sample import Sample
 from jaxglm.model import Controls, Layout, Model
 
 Measure = Callable[[Likelihood, Array, Point, Spread], Array]
@@ -50,15 +53,18 @@ def of_rows(family: Likelihood, measure: Measure, y: Array, eta: Array, extra: A
 
 def total(measure: Measure, predictor: Predictor, batch: Batch, dispersion: np.ndarray | None = None) -> np.ndarray:
     """The sum of a measure over each fit's rows."""
-    totals = np.zeros(batch.count)
+    totals, family = np.zeros(batch.count), predictor.model.family
+
+    def of_piece(sample: Sample, piece: Piece) -> tuple[np.ndarray, Any]:
+        rows, scale = piece.rows, 1.0 if dispersion is None else dispersion[piece.groups]
+        spread = np.stack(np.broadcast_arrays(sample.weights[rows], sample.trials[rows], scale))
+        values = map_rows(of_rows, family, sample.y[rows], piece.eta, piece.extra, spread, static=(measure,))
+        values = values * sample.freq_weights[rows]
+        return piece.groups, values if len(piece.groups) > 1 else values.sum()
+
     for sample in batch.parts():
-        for piece in predictor.pieces(sample.points):
-            rows, family = piece.rows, predictor.model.family
-            scale = 1.0 if dispersion is None else dispersion[piece.groups]
-            spread = np.stack(np.broadcast_arrays(sample.weights[rows], sample.trials[rows], scale))
-            values = map_rows(of_rows, family, sample.y[rows], piece.eta, piece.extra, spread, static=(measure,))
-            values = values * sample.freq_weights[rows]
-            np.add.at(totals, piece.groups, values if len(piece.groups) > 1 else values.sum())
+        for groups, values in predictor.map(functools.partial(of_piece, sample), sample.points):
+            np.add.at(totals, groups, values)
     return np.where(predictor.has_estimate, sum(batch.gathered(totals)), np.nan)
 
 

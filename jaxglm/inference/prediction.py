@@ -36,18 +36,25 @@ def checked_mean(family: Likelihood, eta: Array, extra: Array, dispersion: Array
 def predict(estimates: Estimates, points: Points, scale: str) -> Predictions:
     """The mean or the linear predictor of each row."""
     family, predictor = estimates.family, estimates.predictor
-    parts: list[Any] = []
-    undetermined = without_estimate = 0
-    for piece in predictor.pieces(points, check=True, on_link_scale=scale == "link"):
+    # The dispersion may cost a pass over the training rows, and few means depend on it.
+    dispersions = estimates.dispersion if family.scale_name and scale != "link" else np.ones(estimates.count)
+
+    def of_piece(piece: Piece) -> tuple[np.ndarray, int, int]:
         if scale == "link":
             values = piece.eta if family.predictors else piece.eta[0]
         else:
-            dispersion = np.broadcast_to(estimates.dispersion[piece.groups], piece.undetermined.shape)
+            dispersion = np.broadcast_to(dispersions[piece.groups], piece.undetermined.shape)
             values = map_rows(checked_mean, family, piece.eta, piece.extra, dispersion)
-        failed = np.broadcast_to(~predictor.has_estimate[piece.groups], piece.undetermined.shape)
-        parts.append(np.where(piece.undetermined | failed, np.nan, values).T)
-        without_estimate += failed.sum()
-        undetermined += (np.isnan(parts[-1]).reshape(len(failed), -1).any(1) & ~failed).sum()
+        failed = ~predictor.has_estimate[piece.groups]
+        if not (failed.any() or piece.undetermined.any() or np.isnan(values).any()):
+            return values.T, 0, 0
+        failed = np.broadcast_to(failed, piece.undetermined.shape)
+        values = np.where(piece.undetermined | failed, np.nan, values).T
+        return values, (np.isnan(values).reshape(len(failed), -1).any(1) & ~failed).sum(), failed.sum()
+
+    found = list(predictor.map(of_piece, points, check=True, on_link_scale=scale == "link"))
+    parts: list[Any] = [part[0] for part in found]
+    undetermined, without_estimate = (sum(part[j] for part in found) for j in (1, 2))
     if not parts:
         none: Any = np.empty((family.width, 0))
         parts = [

@@ -11,7 +11,7 @@ from jaxglm.execution.columns import Columns, as_dense
 from jaxglm.execution.problem import Outcome
 from jaxglm.execution.rowwise import PIECE
 from jaxglm.execution.separation import Separation
-from jaxglm.execution.threads import spans
+from jaxglm.execution.threads import Result, in_parallel, spans
 from jaxglm.families import Likelihood
 from jaxglm.inputs.recipe import Points
 from jaxglm.model import Model
@@ -90,10 +90,23 @@ class Predictor:
 
     def pieces(self, points: Points, *, check: bool = False, on_link_scale: bool = False) -> Iterator[Piece]:
         """Evaluate rows a piece at a time. `check` looks for undetermined rows, which training rows never are."""
+        return map(*self._evaluation(points, check, on_link_scale))
+
+    def map(
+        self, function: Callable[[Piece], Result], points: Points, *, check: bool = False, on_link_scale: bool = False
+    ) -> Iterator[Result]:
+        """A function of each of the `pieces`, on every core."""
+        evaluate, pieces = self._evaluation(points, check, on_link_scale)
+        return in_parallel(lambda rows: function(evaluate(rows)), pieces)
+
+    def _evaluation(
+        self, points: Points, check: bool, on_link_scale: bool
+    ) -> tuple[Callable[[slice], Piece], list[slice]]:
         size = PIECE if points.columns.is_sparse or self.coef[0].size <= 64 else PIECE // 8
         aliased = np.flatnonzero(self.outcome.estimates.null.any((0, 1))).tolist() if check else []
         coef = self.link_coef if on_link_scale else self.coef
-        for rows in spans(points.columns.rows, size):
+
+        def evaluate(rows: slice) -> Piece:
             columns = functools.cache(functools.partial(points.columns.matrix, rows))
             groups = np.zeros(1, int) if points.groups is None else points.groups[rows]
             eta = (
@@ -116,7 +129,9 @@ class Predictor:
                 limit = Likelihood.limit if on_link_scale else type(self.model.family).limit
                 eta[:, members] = limit(self.model.family, eta[:, members], move, noise)
             extra = np.broadcast_to(self.extra[groups].T, (self.extra.shape[1], eta.shape[1]))
-            yield Piece(rows, groups, columns, eta, extra, undetermined)
+            return Piece(rows, groups, columns, eta, extra, undetermined)
+
+        return evaluate, spans(points.columns.rows, size)
 
     def grid(self, columns: Columns, groups: np.ndarray) -> np.ndarray:
         """Some groups' predictors for the same rows, without offsets: shape (groups, width, n)."""

@@ -49,6 +49,8 @@ class MatrixFree:
     ridge: np.ndarray
     controls: Controls
     layout: Layout | None
+    quasi_only: bool = False
+    """Whether to stop when quasi-Newton steps do, for a caller that goes on with a Hessian."""
 
     def curvature(self, params: np.ndarray, kind: Curvature = Curvature.OBSERVED) -> LocalCurvature:
         """The Hessian at a point."""
@@ -85,7 +87,10 @@ class MatrixFree:
             scale = curvature.typical.sum() * (seen.unit[0] + seen.noise[0] / tol) ** 2
             if quasi:
                 step = -curvature.precondition(seen.gradient[None], curvature.moving)[0]
-                quasi = steps < _QUASI_STEPS and -(seen.gradient * step).sum() > (5 * tol) ** 2 * scale
+                quasi = -(seen.gradient * step).sum() > (tol / 100 if self.quasi_only else 5 * tol) ** 2 * scale
+                quasi &= self.quasi_only or steps < _QUASI_STEPS
+            if not quasi and self.quasi_only:
+                return Minimum(params, Status.MAX_STEPS, steps, step)
             if not quasi:
                 (step,), solved = curvature.solve(-seen.gradient[None], forcing)
                 size, resistance, _ = self.judge(params, seen, step)

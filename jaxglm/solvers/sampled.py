@@ -11,26 +11,57 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxglm.model import Layout
 from jaxglm.objective import Curvature
+from jaxglm.pytrees import Leaf
+from jaxglm.solvers.matrix_free import MatrixFree
 from jaxglm.solvers.newton import Newton, NewtonState
 from jaxglm.solvers.status import RUNNING, Status
 
 _FEW_PARAMETERS = 12
 """Up to here a Hessian costs little more than a gradient."""
+_MANY_PARAMETERS = 800
+"""From here it costs dozens, and no sample is large enough to stand in for it."""
+_PARAMETERS_PER_PASS = 8
 
 
-def run_sampled(newton: Newton, start: Array) -> tuple[NewtonState, Curvature]:
-    """The final state, and the kind of Hessian in it."""
+def run_sampled(newton: Newton, start: Array, layout: Layout | None) -> tuple[NewtonState, Curvature]:
+    """The final state, and the kind of Hessian in it. `layout` is None if the columns are not the model's own."""
     if newton.objective.family.is_quadratic:  # the first Hessian is the last, and one gradient confirms the step
         state = newton.step(newton.init(start))
         state = newton.step(state, Curvature.NONE) if state.running else state
         return newton.run(state), Curvature.OBSERVED
+    objective = newton.objective
+    plain = (
+        objective.quadratic is None
+        and objective.exact_hessian
+        and newton.watch is None
+        and objective.family.exact_tails
+    )
+    if layout is not None and plain and len(start) >= _MANY_PARAMETERS and not objective.source.is_slow:
+        return _run_wide(newton, start, layout)
     warm = _warm_start(newton, start)
     if warm is not None:
         state, kind = _close_in(newton, warm[0], Curvature.NONE, warm[1])
         if int(state.status) in (Status.CONVERGED, Status.SEPARATION, Status.MAX_STEPS):
             return state, kind
     return _close_in(newton, newton.init(start), Curvature.OBSERVED, math.inf)
+
+
+def _run_wide(newton: Newton, start: Leaf, layout: Layout) -> tuple[NewtonState, Curvature]:
+    """L-BFGS gets as many passes as a few Hessians would cost. Often one Hessian then confirms its answer."""
+    controls, kind = newton.controls, newton.objective.information
+    budget = controls.replace(max_steps=np.minimum(controls.max_steps // 2, int(len(start) / _PARAMETERS_PER_PASS)))
+    solver = MatrixFree(newton.objective, np.zeros_like(start), budget, layout, quasi_only=True)
+    found = solver.minimise(np.asarray(start))
+    state = newton.step(newton.init(found.params)._replace(steps=np.int32(found.steps)), kind)
+    if (
+        state.running
+        and state.best.factor.definite
+        and solver.judge(found.params, state.best, np.asarray(state.step))[0] <= 1
+    ):
+        return state._replace(status=np.int32(Status.CONVERGED), steps=state.steps + 1), kind
+    return _close_in(newton, state, Curvature.OBSERVED, math.inf) if state.running else (state, kind)
 
 
 def run_thrifty(newton: Newton, start: Array) -> NewtonState:
