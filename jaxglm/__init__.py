@@ -22,7 +22,7 @@ from jaxglm.solvers.solution import Solution
 from jaxglm.solvers.solve import solve
 from jaxglm.solvers.status import Status
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Bootstrap",
     "ConvergenceWarning",

@@ -55,7 +55,8 @@ class Binomial(Likelihood):
     def log_density(self, y: Array, at: Point, spread: Spread) -> Array:
         # As in R, the weight of a proportion with no trials counts its trials.
         size = jnp.where(spread.trials == 1, spread.weights, spread.trials)
-        saturated = poisson_saturated(size * y) + poisson_saturated(size * (1 - y)) - poisson_saturated(size)
+        successes, failures, both = poisson_saturated(size * jnp.stack([y, 1 - y, jnp.ones_like(y)]))
+        saturated = successes + failures - both
         return spread.weights * spread.trials * (saturated / size - self.deviance(y, at) / 2)
 
     def distribution(self, law: Law) -> Distribution:

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 from jaxglm.pytrees import Pytree, static
 
@@ -14,7 +13,7 @@ from jaxglm.pytrees import Pytree, static
 class _Program:
     """A jaxpr that equals another if it does the same operations on the same literals."""
 
-    def __init__(self, jaxpr: Jaxpr) -> None:
+    def __init__(self, jaxpr: Any) -> None:
         self.jaxpr = jaxpr
         self.key = (str(jaxpr), *_embedded_values(jaxpr))
 
@@ -25,8 +24,10 @@ class _Program:
         return hash(self.key)
 
 
-def _embedded_values(jaxpr: Jaxpr) -> Iterator[Hashable]:
+def _embedded_values(jaxpr: Any) -> Iterator[Hashable]:
     """The numbers that a jaxpr's text rounds or leaves out."""
+    from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+
     for atom in (*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)):
         if isinstance(atom, Literal):
             yield np.asarray(atom.val).tobytes()
