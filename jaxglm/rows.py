@@ -96,8 +96,6 @@ class RowSource:
 
     is_large = False
     """Whether Python drives the passes, and may choose what each computes."""
-    is_tall = False
-    """Whether, under a trace, passes without a Hessian are worth compiling."""
     is_slow = False
     """Whether reading the rows costs more than a Hessian of them."""
 

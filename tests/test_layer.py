@@ -106,3 +106,16 @@ def test_approximate_leave_one_out_is_close_for_classes():
     solution = fit(np.ones(120))
     assert_allclose(solution.loo_loss(X, y), exact, rtol=5e-3)
     assert solution.deviance(X, y) / 120 < 0.95 * exact
+
+
+@pytest.mark.parametrize("trouble", ["none", "rare and repeated columns", "a column far from zero"])
+def test_a_tall_solve_equals_the_eager_fit(trouble):
+    random = np.random.default_rng(4)
+    tall = random.normal(size=(70_001, 14))
+    y = random.poisson(np.exp(tall[:, 0] / 2)).astype(float)
+    if trouble == "rare and repeated columns":
+        tall[:, 3], tall[:, 5] = np.arange(len(y)) // 40 == 130, tall[:, 1]
+    tall[:, 2] += 1e6 * (trouble == "a column far from zero")
+    solution, fit = jg.solve(tall, y, "poisson"), jg.fit(tall, y, "poisson")
+    assert solution.converged and solution.aliased.tolist() == fit.aliased.tolist()
+    assert_allclose(solution.coef, np.nan_to_num(fit.coef), rtol=1e-6, atol=1e-9)

@@ -77,7 +77,9 @@ def fit_lanes(problem: Problem, groups: np.ndarray, controls: Controls, outcome:
     roomy = -(-max(width, problem.least_width, 16 * alone) // 8) * 8
     if (sizes[groups] + 16).sum() * roomy * problem.model.family.width < _SMALL_CELLS:
         width = roomy
-    effort = Effort.for_cells((sizes[groups] + 16).sum() * width * problem.model.family.width)
+    effort = Effort.for_cells(
+        (sizes[groups] + 16).sum() * width * problem.model.family.width * problem.model.family.row_cost
+    )
     widening = Widening(problem.model, width)
     shape = tile_shape(sizes[groups], widening.size, problem.model.family.row_cost)
     needed, fit_tile = -(-sizes // shape.length), tile_program(effort)

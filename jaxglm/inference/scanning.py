@@ -1,5 +1,6 @@
 """One candidate column at a time, added to a null model."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from jaxglm.inputs.matrices import Cells, Matrix
 from jaxglm.linalg import dot
 from jaxglm.model import Layout, Model, column_precision
 from jaxglm.objective import Curvature, row_derivatives
-from jaxglm.programs import program
+from jaxglm.programs import Effort, program
 
 _ALIASED = 1e-9
 """The share of a candidate's information, left once the controls have had theirs, that is rounding error."""
@@ -78,7 +79,7 @@ def _score_weights(null: Estimates) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     return np.concatenate([score[:1] * null.kernel_dispersion, overlaps]), np.sign(values[kept]), information[0, 0]
 
 
-@program
+@functools.partial(program, effort=Effort.FULL)
 def _products(candidates: Array, origin: Array, loadings: Array, information: Array) -> tuple[Array, Array]:
     shifted = candidates.astype(loadings.dtype) - origin
     return dot(loadings, shifted), dot(information, shifted * shifted)

@@ -15,11 +15,10 @@ from jaxglm.rows import Rows, RowSource, Summary, Totals, metric_gram, total_by_
 class InPlace(RowSource):
     """Rows with an `Upright` design."""
 
-    is_tall = True
-
     def __init__(self, rows: Rows, block: int) -> None:
         super().__init__(rows, min(block, len(rows.y)))
         self.basis: Array | None = None
+        self.stride = 1
 
     def _block(self, number: Array) -> Rows:
         """The last block overlaps the one before, whose rows it gives no weight."""
@@ -43,7 +42,21 @@ class InPlace(RowSource):
         return rows.replace(design=Combined(design.replace(matrix=matrix), self.remaining))
 
     def total(self, summary: Summary, *args: Any) -> Totals:
-        return total_by_blocks(lambda number: summary(self._block(number), *args), -(-len(self.rows.y) // self.block))
+        count = -(-len(self.rows.y) // (self.block * self.stride))
+        return total_by_blocks(lambda number: summary(self._block(number * self.stride), *args), count)
+
+    def thinned(self, rows: int) -> "InPlace":
+        """Evenly spaced blocks with about so many rows, and weights that still sum to 1."""
+        thinned, count = copy.copy(self), len(self.rows.y)
+        thinned.stride = max(min(count // rows, count // (8 * self.block)), 1)
+        weights = self.rows.weights * (jnp.arange(count) // self.block % thinned.stride == 0)
+        thinned.rows = self.rows.replace(weights=weights / jnp.where(weights.any(), weights.sum(), 1))
+        return thinned
+
+    def unblocked(self) -> RowSource:
+        """For products with vectors, which need no blocks. It is accurate only where the basis is not `formed`."""
+        assert self.basis is not None
+        return RowSource(self.rows.replace(design=Combined(self.rows.design, self.basis)), len(self.rows.y))
 
     def gram(self, basis: Array, cancellation: Array) -> Array:
         rebased = copy.copy(self)

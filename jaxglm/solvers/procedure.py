@@ -16,6 +16,7 @@ from jaxglm.solvers.edges import EdgeWatch
 from jaxglm.solvers.factor import Factor, factorise
 from jaxglm.solvers.first_order import descend
 from jaxglm.solvers.firth import FirthObjective
+from jaxglm.solvers.in_place import InPlace
 from jaxglm.solvers.newton import Newton, NewtonState
 from jaxglm.solvers.penalised import (
     column_moments,
@@ -172,8 +173,8 @@ def optimise(source: RowSource, model: Model, controls: Controls, hints: Hints) 
         state = newton.run(newton.init(params)._replace(steps=steps, status=status))
     elif source.is_large and controls.max_steps:
         state, curvature = run_sampled(newton, start, model.layout if basis is None else None)
-    elif source.is_tall and restraint is None and basis is not None and not model.family.is_quadratic:
-        state = run_thrifty(newton, start)
+    elif isinstance(source, InPlace) and restraint is None and basis is not None and not model.family.is_quadratic:
+        state = run_thrifty(newton, source, start)
     else:
         state = newton.run(newton.init(start))
     return Optimum(objective, basis, _conclude(state), curvature if objective.exact_hessian else None, model, restraint)

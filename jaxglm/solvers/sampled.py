@@ -13,7 +13,9 @@ from jax import Array, lax
 
 from jaxglm.model import Layout
 from jaxglm.objective import Curvature
-from jaxglm.pytrees import Leaf
+from jaxglm.pytrees import Leaf, select
+from jaxglm.solvers.factor import factorise
+from jaxglm.solvers.in_place import InPlace
 from jaxglm.solvers.matrix_free import MatrixFree
 from jaxglm.solvers.newton import Newton, NewtonState
 from jaxglm.solvers.status import RUNNING, Status
@@ -64,22 +66,30 @@ def _run_wide(newton: Newton, start: Leaf, layout: Layout) -> tuple[NewtonState,
     return _close_in(newton, state, Curvature.OBSERVED, math.inf) if state.running else (state, kind)
 
 
-def run_thrifty(newton: Newton, start: Array) -> NewtonState:
-    """The same idea under a trace, on orthonormal columns: after each Hessian, gradients go on while they gain."""
+def run_thrifty(newton: Newton, source: InPlace, start: Array) -> NewtonState:
+    """The same idea under a trace, on orthonormal columns: gradients go on for as long as they gain."""
     if len(start) <= _FEW_PARAMETERS:
         return newton.run(newton.init(start))
+
+    objective, fresh = newton.objective, newton.init(start)
+    sample = dataclasses.replace(objective, source=source.thinned(300 * len(start)))
+    hessian: Leaf = sample.evaluate(start, fresh.step, Curvature.OBSERVED).hessian
+    usable = factorise(hessian, objective.free).definite  # a sample may miss a rare column
+    unblocked = newton._replace(objective=dataclasses.replace(objective, source=source.unblocked()))
 
     def gradient_pays(state: NewtonState) -> Array:
         best = state.best
         # On orthonormal columns the norm of a step is its typical move, and the largest is several times that.
         left = 16 * jnp.linalg.norm(best.direction) * jnp.where(state.steps > 1, best.contraction, 1)
         gaining = (state.backtracks == 0) & best.factor.definite & (best.contraction < 0.5)
-        return state.running & gaining & (left > newton.controls.tol * best.unit[0] + best.noise[0])
+        far = gaining & (left > newton.controls.tol * best.unit[0] + best.noise[0])
+        return state.running & ~source.formed & (far | (best.value == jnp.inf) & usable)
 
-    def hessian_then_gradients(state: NewtonState) -> NewtonState:
-        return lax.while_loop(gradient_pays, lambda now: newton.step(now, Curvature.NONE), newton.step(state))
+    def gradients_then_hessian(state: NewtonState) -> NewtonState:
+        state = lax.while_loop(gradient_pays, lambda now: unblocked.step(now, Curvature.NONE), state)
+        return select(state.running, newton.step(state), state)
 
-    return newton.objective.source.iterate(hessian_then_gradients, newton.init(start))
+    return source.iterate(gradients_then_hessian, fresh._replace(best=fresh.best._replace(hessian=hessian)))
 
 
 def _warm_start(newton: Newton, start: Array) -> tuple[NewtonState, float] | None:

@@ -167,5 +167,5 @@ def _finite_rows(rows: Rows, family: Likelihood, params: Array) -> Array:
 
 def _source(rows: Rows, columns: int) -> RowSource:
     """Few rows are copied into the basis. Many are better left where they are."""
-    block = 4 * block_size(columns) if jax.default_backend() == "cpu" else len(rows.y)
+    block = 16 * block_size(columns) if jax.default_backend() == "cpu" else len(rows.y)
     return InPlace(rows, block) if len(rows.y) * columns > _TALL_CELLS else RowSource(rows, len(rows.y))
