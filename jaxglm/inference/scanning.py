@@ -79,7 +79,7 @@ def _score_weights(null: Estimates) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     return np.concatenate([score[:1] * null.kernel_dispersion, overlaps]), np.sign(values[kept]), information[0, 0]
 
 
-@functools.partial(program, effort=Effort.FULL)
+@functools.partial(program, effort=Effort.FULL, serial=True)
 def _products(candidates: Array, origin: Array, loadings: Array, information: Array) -> tuple[Array, Array]:
     shifted = candidates.astype(loadings.dtype) - origin
     return dot(loadings, shifted), dot(information, shifted * shifted)
