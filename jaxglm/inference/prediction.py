@@ -54,7 +54,7 @@ def predict(estimates: Estimates, points: Points, scale: str) -> Predictions:
 
     found = list(predictor.map(of_piece, points, check=True, on_link_scale=scale == "link"))
     parts: list[Any] = [part[0] for part in found]
-    undetermined, without_estimate = (sum(part[j] for part in found) for j in (1, 2))
+    undetermined, without_estimate = sum(part[1] for part in found), sum(part[2] for part in found)
     if not parts:
         none: Any = np.empty((family.width, 0))
         parts = [

@@ -12,7 +12,7 @@ from jaxglm.linalg import diagonal, dot, epsilon
 from jaxglm.model import Controls
 from jaxglm.objective import Curvature, Evaluation, Objective
 from jaxglm.programs import bookkeeping, hosted, program, xp
-from jaxglm.pytrees import Pytree, select, static
+from jaxglm.pytrees import Leaf, Pytree, select, static
 from jaxglm.solvers.edges import EdgeWatch
 from jaxglm.solvers.factor import Factor, conditioning_limit, factorise, singular_limit
 from jaxglm.solvers.proximal import Restraint, proximal_step
@@ -48,8 +48,8 @@ class NewtonState(NamedTuple):
     fraction: Array
     trial: Array
     step: Array
-    status: Array
-    steps: Array
+    status: Leaf
+    steps: Leaf
     backtracks: Array
     singular_steps: Array
     first_scale: Array
@@ -216,7 +216,7 @@ class Newton(NamedTuple):
     watch: EdgeWatch | None
     restraint: Restraint | None = None
 
-    def init(self, start: Array) -> NewtonState:
+    def init(self, start: Leaf) -> NewtonState:
         """The state before any evaluation."""
         family = self.objective.family
         start = start if self.restraint is None else _clip(self.restraint, start)
