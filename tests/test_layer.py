@@ -104,7 +104,7 @@ def test_approximate_leave_one_out_is_close_for_classes():
 
     exact = np.mean([-2 * np.log(fit(1 - row).predict(X)[j, int(y[j])]) for j, row in enumerate(np.eye(120))])
     solution = fit(np.ones(120))
-    assert_allclose(solution.loo_loss(X, y), exact, rtol=5e-3)
+    assert_allclose(solution.loo_loss(X, y, weights=np.ones(120)), exact, rtol=5e-3)
     assert solution.deviance(X, y) / 120 < 0.95 * exact
 
 
