@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxglm.programs import on_host, program
+from jaxglm.programs import on_cpu, on_host, program
 
 _PANEL = 64
 
@@ -90,9 +90,10 @@ def _reciprocal(pivots: Array, floors: Array) -> Array:
     return jnp.where(abs(pivots) > floors, 1 / abs(pivots), 0)
 
 
+@jax.custom_batching.custom_vmap
 def _eliminate_by_rows(matrix: Array, floors: Array) -> Array:
-    """The multipliers overwrite the lower triangle as it is cleared."""
-    index = jnp.arange(len(matrix))
+    """The multipliers overwrite the lower triangle as it is cleared. Any further axes are a batch."""
+    index = np.arange(len(matrix)).reshape(-1, *[1] * (matrix.ndim - 2))
 
     def clear_column(j: Array, packed: Array) -> Array:
         row, pivot_floor = (lax.dynamic_index_in_dim(a, j, keepdims=False) for a in (packed, floors))
@@ -101,7 +102,17 @@ def _eliminate_by_rows(matrix: Array, floors: Array) -> Array:
         return jnp.where((index > j)[:, None], cleared, packed)
 
     # On an accelerator each step is a launch and a trip through memory, unless the compiler can fuse several.
-    return lax.fori_loop(0, len(matrix), clear_column, matrix, unroll=1 if jax.default_backend() == "cpu" else 12)
+    return lax.fori_loop(0, len(matrix), clear_column, matrix, unroll=1 if on_cpu() else 12)
+
+
+@_eliminate_by_rows.def_vmap
+def _with_batch_last(size: int, batched: list[bool], *arrays: Array) -> tuple[Array, bool]:
+    """Small matrices vectorise across a batch far better than along their rows."""
+    arrays = tuple(
+        jnp.moveaxis(array, 0, -1) if own else array[..., None].repeat(size, -1)
+        for array, own in zip(arrays, batched, strict=True)
+    )
+    return jnp.moveaxis(_eliminate_by_rows(*arrays), -1, 0), True
 
 
 def _eliminate_by_panels(matrix: Array, floors: Array) -> Array:

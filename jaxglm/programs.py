@@ -53,6 +53,11 @@ else:
 on_host, is_untraced = _on_host.get, _outermost.get
 
 
+def on_cpu() -> bool:
+    """Whether JAX computes on the host's own cores."""
+    return jax.default_backend() == "cpu"
+
+
 @contextlib.contextmanager
 def untraced() -> Iterator[None]:
     """Declare that no trace is under way. Inside, each `jit` must be a `program`: only the outermost has options."""
@@ -79,7 +84,7 @@ def program(
     @functools.cache
     def alone() -> Callable[..., Any]:
         options = effort.options | (_SERIAL if serial else {})
-        options = options if jax.default_backend() == "cpu" else {}
+        options = options if on_cpu() else {}
         return jax.jit(function, static_argnums=static, compiler_options=options)
 
     @functools.wraps(function)

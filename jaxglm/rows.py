@@ -1,6 +1,6 @@
 """Rows of data, and the interface through which every sum over them is taken."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import jax
@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxglm.designs import Dense, Design
 from jaxglm.families.likelihood import Averager, Likelihood, Point
-from jaxglm.programs import bookkeeping
+from jaxglm.programs import bookkeeping, on_cpu
 from jaxglm.pytrees import Leaf, Pytree
 
 
@@ -59,10 +59,11 @@ Summary = Callable[..., Totals]
 
 
 def block_size(columns: int) -> int:
-    """How many rows to sum at a time: few enough to stay in a CPU's cache, and all there are on an accelerator."""
-    if jax.default_backend() != "cpu":
+    """How many rows to sum at a time: few enough that a second read finds them in a CPU's cache."""
+    if not on_cpu():
         return 1 << 20
-    return 2048 if columns <= 12 else 1024 if columns <= 28 else 256 if columns <= 96 else 512
+    # Columns that lie a power of two apart would evict each other.
+    return min(max(2 ** int(np.log2(600_000 / columns)), 512), 1 << 14) + 16
 
 
 def no_totals(shapes: Totals) -> Totals:
@@ -94,17 +95,16 @@ def metric_gram(rows: Rows, basis: Array | None = None) -> Totals:
 class RowSource:
     """All the rows of one fit. This one holds them in a single array, and can be traced."""
 
-    is_large = False
+    is_stepwise = False
     """Whether Python drives the passes, and may choose what each computes."""
-    is_slow = False
-    """Whether reading the rows costs more than a Hessian of them."""
+    has_cheap_hessian = False
+    """Whether a pass costs about the same with one or without, as when the rows are few or come from a file."""
 
     def __init__(self, rows: Rows, block: int) -> None:
         self.rows = rows
         self.block = block
 
-    @property
-    def samples(self) -> list["RowSource"]:
+    def samples(self) -> Iterable["RowSource"]:
         """Subsets of the rows, smallest first, where there are so many that a warm start pays."""
         return []
 

@@ -1,17 +1,16 @@
 """From a prepared model to its estimates."""
 
-import functools
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jaxglm.api.specification import Prepared, Specification
 from jaxglm.execution.absorbing import fit_absorbed
-from jaxglm.execution.fitting import fit_groups
 from jaxglm.execution.implicit import fit_matrix_free
+from jaxglm.execution.problem import Outcome
 from jaxglm.execution.tall import is_tall
-from jaxglm.inference.batch import Runner
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.partial import AbsorbedEstimates, MatrixFreeEstimates
 from jaxglm.inference.replicas import Replicas
@@ -48,49 +47,50 @@ def run_study(prepared: Prepared, recipe: Recipe, options: Options) -> Study:
     return study
 
 
-def _is_matrix_free(prepared: Prepared, options: Options) -> bool:
-    model, batch = prepared.model, prepared.batch
-    wide = skips_hessian(options, model.layout.uses.size, batch.sample.points.columns.is_sparse)
-    return wide and not model.has_kinks and not isinstance(batch, Replicas)
-
-
 def fit_batch(prepared: Prepared, options: Options, absorbed: Absorbed | None = None) -> Estimates:
     """Fit each member of the batch by itself."""
     model, batch, controls = prepared.model, prepared.batch, read_controls(options)
-    stored = min(int(batch.sample.points.columns.entries), len(prepared.terms))
-    if "tol" not in options and batch.count == 1 and is_tall(len(batch.sample.y), stored):
+    if "tol" not in options and batch.count == 1 and is_tall(len(batch.sample.y), _stored_columns(prepared)):
         # Over so many rows the worst one lies far from the average, which is what estimates and errors depend on.
         controls = controls.replace(tol=10 * controls.tol)
-    hints: dict[str, Any] = (
-        {"coef": _start(options["start"], model.layout.uses, batch.count)} if "start" in options else {}
-    )
+    hints: dict[str, Any] = {}
+    if "start" in options:
+        hints["coef"] = _start(options["start"], model.layout.uses, batch.count)
     covariance = Covariance.of(options)
-    kind: Callable[..., Estimates] = Estimates
-    runner: Runner = fit_groups
-    if absorbed is not None:
-        kind = functools.partial(AbsorbedEstimates, absorbed=absorbed)
-        runner = functools.partial(fit_absorbed, len(absorbed.names), covariance.kind == "observed")
-    elif _is_matrix_free(prepared, options):
-        if covariance.kind in ("HC2", "HC3"):
-            raise ValueError(
-                f"cov={covariance.kind!r} needs leverages, which a matrix-free fit lacks; use 'HC0' or 'HC1'"
-            )
-        kind, runner = MatrixFreeEstimates, fit_matrix_free
-    on_working_sets = uses_working_sets(options, size := model.layout.uses.size)
-    if on_working_sets and isinstance(batch, StreamedBatch):  # working sets would see only its sample
-        advice = "A wider lasso needs its rows in the memory of one process."
-        check_size(len(batch.sample.y), stored, size, culprit=advice)
-        on_working_sets = False
-    if on_working_sets:
-        kind, outcome = WorkingSetEstimates, fit_working_sets(model, batch, controls, **hints)
-    else:
-        outcome = batch.fit(model, controls, runner, **hints)
+    fit, kind = _route(prepared, options, covariance, absorbed)
+    outcome = fit(controls, **hints)
     if (outcome.estimates.status == Status.INVALID_START).all():
         where = "the start given" if hints else "every start tried; check it on these responses, or pass start="
         raise ValueError(
             f"the log-likelihood of the {model.family.name} family, or a derivative, is NaN or infinite at {where}"
         )
     return kind(model, outcome, batch, controls, covariance)
+
+
+def _stored_columns(prepared: Prepared) -> int:
+    return min(int(prepared.batch.sample.points.columns.entries), len(prepared.terms))
+
+
+def _route(
+    prepared: Prepared, options: Options, covariance: Covariance, absorbed: Absorbed | None
+) -> tuple[Callable[..., Outcome], Callable[..., Estimates]]:
+    """The solver that suits the model, and the kind of estimates that it gives."""
+    model, batch, size = prepared.model, prepared.batch, prepared.model.layout.uses.size
+    if absorbed is not None:
+        runner = partial(fit_absorbed, len(absorbed.names), covariance.kind == "observed")
+        return partial(batch.fit, model, runner=runner), partial(AbsorbedEstimates, absorbed=absorbed)
+    if uses_working_sets(options, size):
+        if not isinstance(batch, StreamedBatch):  # working sets would see only its sample
+            return partial(fit_working_sets, model, batch), WorkingSetEstimates
+        advice = "A wider lasso needs its rows in the memory of one process."
+        check_size(len(batch.sample.y), _stored_columns(prepared), size, culprit=advice)
+    elif skips_hessian(options, size, batch.sample.points.columns.is_sparse) and not isinstance(batch, Replicas):
+        if covariance.kind in ("HC2", "HC3"):
+            raise ValueError(
+                f"cov={covariance.kind!r} needs leverages, which a matrix-free fit lacks; use 'HC0' or 'HC1'"
+            )
+        return partial(batch.fit, model, runner=fit_matrix_free), MatrixFreeEstimates
+    return partial(batch.fit, model), Estimates
 
 
 def _shrunk(prepared: Prepared, recipe: Recipe, options: Options) -> Estimates:

@@ -1,11 +1,41 @@
 """A design held as a plain array."""
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxglm.designs.design import Design
 from jaxglm.linalg import dot, stored
+from jaxglm.programs import on_cpu
 from jaxglm.pytrees import Leaf
+
+
+def _transposed(matrix: Array) -> Array:
+    """A copy. Left to the product, a transposition takes a path that is up to three times slower."""
+    return lax.optimization_barrier(matrix.T.ravel()).reshape(matrix.shape[::-1])
+
+
+def _panels(columns: Array, weights: Array) -> list[Array]:
+    """The Gram matrices from the diagonal down, a few columns at a time. XLA's kernels take columns in eights."""
+    size, rows = columns.shape
+    width = 8 if size < 16 else 16 * (1 + size // 160)
+
+    def panel(first: int) -> Array:
+        weighted = (weights[:, None] * columns[first : first + width]).reshape(-1, rows)
+        if first == size - 1:
+            return dot(weighted, columns[first])[None, :, None]
+        return dot(columns[first:], _transposed(weighted)).reshape(size - first, len(weights), -1)
+
+    return [panel(first) for first in range(0, size, width)]
+
+
+def _symmetric(panels: list[Array]) -> Array:
+    size = len(panels[0])
+    if len(panels) == 1:
+        return panels[0].swapaxes(0, 1)
+    lower = jnp.concatenate([jnp.pad(part, [(size - len(part), 0), (0, 0), (0, 0)]) for part in panels], -1)
+    lower = lower.swapaxes(0, 1)
+    return jnp.where(jnp.tri(size, dtype=bool), lower, lower.mT)
 
 
 class Dense(Design):
@@ -23,21 +53,24 @@ class Dense(Design):
 
     def gram(self, weights: Array) -> Array:
         (size, rows), weights = self.columns.shape, stored(weights)
+        if not (on_cpu() and size):
+            return dot(weights[:, None] * self.columns, self.columns.T)
+        count = round(rows / (1024 if size <= 28 else 512))  # so that a block stays in cache
+        if count <= 2:
+            return _symmetric(_panels(self.columns, weights))
+        block = -(-rows // (8 * count)) * 8
+        count = -(-rows // block)
 
-        def panel(first: int, stop: int) -> Array:
-            weighted = (weights[:, None] * self.columns[first:stop]).reshape(-1, rows)
-            return dot(weighted, self.columns[:stop].T).reshape(-1, stop - first, stop)
+        @jax.jit
+        def of_block(number: Array) -> list[Array]:
+            first = jnp.minimum(number * block, rows - block)  # the last block overlaps the one before
+            columns, own = (lax.dynamic_slice_in_dim(array, first, block, 1) for array in (self.columns, weights))
+            return _panels(columns, jnp.where(first + jnp.arange(block) >= number * block, own, 0))
 
-        # Panels that end at the diagonal skip up to half the work.
-        panels = min(size // 24, 2 + size // 100, 8)
-        if panels < 2:
-            return panel(0, size)
-        cuts = [0, *(size - size // panels // 12 * 12 * later for later in range(panels - 1, 0, -1))]
-        gram = panel(0, cuts[1])
-        for first, stop in zip(cuts[1:], [*cuts[2:], size], strict=True):
-            lower = panel(first, stop)
-            gram = jnp.concatenate([jnp.concatenate([gram, lower[..., :first].mT], 2), lower], 1)
-        return gram
+        def add_block(number: Array, panels: list[Array]) -> list[Array]:
+            return jax.tree.map(jnp.add, panels, of_block(number))
+
+        return _symmetric(lax.fori_loop(0, count, add_block, jax.tree.map(jnp.zeros_like, of_block.eval_shape(0))))
 
     def central_sums(self, weights: Array, centres: Array) -> Array:
         centred = self.columns - centres[:, None]

@@ -14,6 +14,9 @@ from jaxglm.execution.blocks import Coded, Compressed, Index, Thin, take_rows
 from jaxglm.execution.threads import for_each, spans
 from jaxglm.rows import block_size
 
+_TRANSPOSED_CELLS = 50_000
+"""How much of a matrix can be transposed within a CPU's cache."""
+
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """An array that JAX can use on the CPU without a copy."""
@@ -54,6 +57,11 @@ class Columns:
         """Whether there are so many zeros that products should skip them."""
         last = self.blocks[-1] if self.blocks else None
         return (isinstance(last, Coded) and last.absorbed) or self.width > max(3 * self.entries, 24)
+
+    @property
+    def has_matrix(self) -> bool:
+        """Whether some block holds several dense columns, a row at a time."""
+        return any(block.has_matrix if isinstance(block, Columns) else np.ndim(block) == 2 for block in self.blocks)
 
     def fill(self, out: np.ndarray, index: Index) -> None:
         """Write the chosen rows into `out`, shape (width, ...), in C order."""
@@ -175,52 +183,64 @@ def as_dense(matrix: Any) -> np.ndarray:
 
 
 class TiledColumns(Columns):
-    """A copy in blocks of shape (width, block), which the solver reads in place, a tile of blocks at a time."""
+    """A copy in tiles of shape (width, block), which the solver reads in place."""
+
+    has_matrix = False
 
     def __init__(self, source: Columns, index: np.ndarray | None, dtype: DTypeLike) -> None:
         self.width, self.rows = source.width, source.rows if index is None else len(index)
-        self.entries, self.is_sparse, self.block = self.width, False, block_size(self.width)
         # Tiles have one shape for each width, so that a new row count compiles nothing.
-        self.tile_blocks = max(min((1 << 20) // self.width, 1 << 16) // self.block, 1)
-        self.spans = spans(self.rows, self.tile_blocks * self.block)
-        self.tiles = aligned_empty((len(self.spans), self.tile_blocks, self.width, self.block), dtype)
-        self.stored = self.tiles.reshape(-1, self.width, self.block)
+        self.entries, self.is_sparse, self.block = self.width, False, block_size(self.width)
+        self.spans = spans(self.rows, self.block)
+        self.stored = aligned_empty((len(self.spans), self.width, self.block), dtype)
+        step = max(_TRANSPOSED_CELLS // self.width, 256) if source.has_matrix else self.block
 
         def copy_tile(number: int) -> None:
-            span = self.spans[number]
-            whole, rest = divmod(span.stop - span.start, self.block)
-            middle = span.stop - rest
-            rows = slice(span.start, middle) if index is None else index[span.start : middle].reshape(whole, self.block)
-            source.fill(self.tiles[number, :whole].swapaxes(0, 1), rows)
-            if rest:
-                padded = np.minimum(np.arange(middle, middle + self.block), span.stop - 1)
-                source.fill(self.tiles[number, whole], padded if index is None else index[padded])
+            tile, span = self.stored[number], self.spans[number]
+            for own in spans(span.stop - span.start, step):
+                rows = slice(span.start + own.start, span.start + own.stop)
+                source.fill(tile[:, own], rows if index is None else index[rows])
+            tile[:, own.stop :] = tile[:, own.stop - 1, None]
 
         for_each(copy_tile, range(len(self.spans)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The rows once, without their padding. The tiles are made again, aligned."""
-        dtype = self.tiles.dtype
+        dtype = self.stored.dtype
         return TiledColumns, (Columns([self.gather(slice(None), dtype).T], self.rows), None, dtype)
 
     def leaves(self) -> Iterator[Block]:
         yield self
 
+    def _parts(self, rows: slice) -> list[np.ndarray]:
+        """Views of consecutive rows, one for each tile."""
+        first, stop, _ = rows.indices(self.rows)
+        starts = range(first - first % self.block, stop, self.block)
+        parts = [self.stored[start // self.block, :, max(first - start, 0) : stop - start] for start in starts]
+        return parts or [self.stored[0, :, :0]]
+
     def fill(self, out: np.ndarray, index: Index) -> None:
         if isinstance(index, slice):
-            first, stop, _ = index.indices(self.rows)
-            covering = self.stored[first // self.block : -(-stop // self.block)].swapaxes(0, 1).reshape(self.width, -1)
-            out[...] = covering[:, first % self.block :][:, : stop - first].reshape(out.shape)
+            np.concatenate(self._parts(index), 1, out)
         else:
             out[...] = np.moveaxis(self.stored[index // self.block, :, index % self.block], -1, 0)
 
     def times(self, coef: np.ndarray, index: Index) -> np.ndarray:
-        first, stop, _ = index.indices(self.rows) if isinstance(index, slice) else (1, 0, 0)
-        if first % self.block or first >= stop:
-            return coef @ self.gather(index)
-        whole = stop // self.block
-        products = (coef @ self.stored[first // self.block : whole]).swapaxes(0, 1).reshape(len(coef), -1)
-        return np.concatenate([products, coef @ self.gather(slice(whole * self.block, stop))], 1)
+        parts = self._parts(index) if isinstance(index, slice) else [self.gather(index)]
+        return np.concatenate([np.einsum("kp,pm->km", coef, part) for part in parts], 1)
+
+    def take_runs(self, runs: np.ndarray, length: int) -> np.ndarray:
+        """Tiles that are filled with some runs of neighbouring rows. Run r starts at row `r * length`."""
+        per_tile = self.block // length
+        origins = (runs // per_tile * (self.width * per_tile) + runs % per_tile).reshape(-1, per_tile)
+        taken = aligned_empty((len(origins), *self.stored.shape[1:]), self.stored.dtype)
+
+        def copy_tile(number: int) -> None:
+            index = origins[number] + per_tile * np.arange(self.width)[:, None]
+            self.stored.reshape(-1, length).take(index, 0, taken[number].reshape(*index.shape, length), mode="clip")
+
+        for_each(copy_tile, range(len(origins)))
+        return taken
 
     def copied(self, index: np.ndarray | None, dtype: DTypeLike) -> Columns:
         return Columns([self], self.rows).copied(index, dtype)

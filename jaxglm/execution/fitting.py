@@ -137,15 +137,14 @@ def _working_weights(family: Likelihood, y: Array, eta: Array, extra: Array) -> 
 
 
 def _with_working_metric(
-    family: Likelihood, coef: np.ndarray, extra: np.ndarray, table: Table, bounds: np.ndarray | None = None
+    family: Likelihood, coef: np.ndarray, extra: np.ndarray, starts: np.ndarray, table: Table
 ) -> Table:
-    """Without `bounds` the table is part of one fit, and its metric is left unscaled."""
-    is_part, bounds = bounds is None, np.array([0, len(table.y)]) if bounds is None else bounds
+    """`starts` are the first rows of the table's groups."""
+    bounds = np.append(starts, len(table.y))
     owner, groups = np.repeat(np.arange(len(coef)), np.diff(bounds)), map(slice, bounds, bounds[1:])
     eta = np.concatenate([own @ table.columns.matrix(rows) for own, rows in zip(coef, groups, strict=True)], 1)
     metric = map_rows(_working_weights, family, table.y, eta + table.offset.T, extra[owner].T)
-    metric = np.nan_to_num(metric * table.weights) + 1e-300
-    return table._replace(metric=metric if is_part else metric / np.bincount(owner, metric)[owner])
+    return table._replace(metric=np.nan_to_num(metric * table.weights) + 1e-300)
 
 
 def _reweight(problem: Problem, controls: Controls, outcome: Outcome) -> None:
@@ -163,9 +162,8 @@ def _reweight(problem: Problem, controls: Controls, outcome: Outcome) -> None:
                 model=model.replace(layout=model.layout.replace(precision=0 * model.layout.precision)),
                 hints=cast_floats(hints, problem.dtype),
             )
-            weigh = functools.partial(_with_working_metric, model.family, coef, extra)
-            is_spread = isinstance(again, SpreadProblem)
-            again = again.mapped(weigh) if is_spread else again.replace(table=weigh(again.table, again.bounds))
+            weigh = functools.partial(_with_working_metric, model.family, coef, extra, again.bounds[:-1])
+            again = again.mapped(weigh) if len(groups) == 1 else again.replace(table=weigh(again.table))
             better = Outcome.empty(again)
             _run(again, np.arange(len(groups)), controls.replace(solver="newton"), better)
             same_rank = (better.estimates.free == hints.free).all(1)

@@ -1,7 +1,7 @@
 """Fits of modest size, dealt into tiles of one shape that run on every core."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,16 +10,18 @@ from jaxglm.execution.batches import tile_program
 from jaxglm.execution.dealing import run_tiles
 from jaxglm.execution.problem import Outcome, Problem
 from jaxglm.execution.rowwise import FEW_ROWS
-from jaxglm.execution.threads import on_cpu
+from jaxglm.execution.tiles import Tiles
 from jaxglm.execution.widening import Widening
-from jaxglm.model import Controls
-from jaxglm.programs import Effort
+from jaxglm.model import Controls, Hints, Model
+from jaxglm.programs import Effort, on_cpu
+from jaxglm.rows import Rows
 from jaxglm.solvers.procedure import Estimate
 
 FIRST_TRY_STEPS = 40
 """The steps that a tile gives its lanes before leaving them to a more careful attempt."""
 SUSPECT = 1e-3
 """A step's `resistance` at which Newton's method stops and lets the data decide."""
+_FEW_COLUMNS = 16
 _SMALL_CELLS = 200_000
 """Up to here, padding costs less than the compilations that it saves."""
 
@@ -69,12 +71,32 @@ def _deal(groups: np.ndarray, needed: np.ndarray, shape: TileShape) -> Iterator[
         first = stop
 
 
+def _is_better_stepwise(model: Model, controls: Controls, rows: int) -> bool:
+    """A whole fit takes three times as long to compile as its pass over the rows, so only the commonest shape does."""
+    import os
+
+    if os.environ.get("SW"):
+        return os.environ["SW"] == "1"
+    is_common = rows <= FEW_ROWS and model.layout.uses.size <= _FEW_COLUMNS
+    return not is_common and controls.solver == "newton" and not model.has_kinks
+
+
+def _fit_stepwise(
+    _axes: Any, rows: Rows, _owners: None, hints: Hints, model: Model, controls: Controls, _: Any
+) -> Estimate:
+    """A tile of one lane, with Python driving the steps."""
+    rows, hints = jax.tree.map(lambda leaf: leaf[0], (rows, hints))
+    source = Tiles([rows], rows.replace(design=None))
+    source.has_cheap_hessian = True
+    return source.fit(model, controls, hints)
+
+
 def fit_lanes(problem: Problem, groups: np.ndarray, controls: Controls, outcome: Outcome) -> None:
     """Fit some groups."""
     sizes, width = problem.sizes, problem.table.columns.width
     # A small fit has room for further terms, so that adding one compiles nothing.
     alone = len(groups) == 1 and sizes[groups[0]] <= FEW_ROWS and problem.model.family.width == 1
-    roomy = -(-max(width, problem.least_width, 16 * alone) // 8) * 8
+    roomy = -(-max(width, problem.least_width, _FEW_COLUMNS * alone) // 8) * 8
     if (sizes[groups] + 16).sum() * roomy * problem.model.family.width < _SMALL_CELLS:
         width = roomy
     effort = Effort.for_cells(
@@ -83,6 +105,8 @@ def fit_lanes(problem: Problem, groups: np.ndarray, controls: Controls, outcome:
     widening = Widening(problem.model, width)
     shape = tile_shape(sizes[groups], widening.size, problem.model.family.row_cost)
     needed, fit_tile = -(-sizes // shape.length), tile_program(effort)
+    if len(groups) == 1 and _is_better_stepwise(widening.model, controls, shape.length):
+        fit_tile = _fit_stepwise
     if len(groups) > 1 and not controls.careful:  # the few that need more get a smaller tile in the careful attempt
         controls = controls.replace(max_steps=np.minimum(controls.max_steps, FIRST_TRY_STEPS))
     settings = (widening.model, controls) if len(groups) <= shape.lanes else jax.device_put((widening.model, controls))

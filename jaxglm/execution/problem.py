@@ -31,7 +31,7 @@ class Table(NamedTuple):
     """Shape (n, width)."""
     precision: np.ndarray | None = None
     metric: np.ndarray | None = None
-    """`Rows.metric`, if it is not the same for every row."""
+    """`Rows.metric` on any scale, if it is not the same for every row."""
 
     def take(self, index: np.ndarray) -> "Table":
         """A copy of some rows."""
@@ -62,6 +62,11 @@ class Problem:
     def sizes(self) -> np.ndarray:
         """The number of rows in each group."""
         return np.diff(self.bounds)
+
+    @functools.cached_property
+    def _metric_totals(self) -> np.ndarray:
+        """Only a problem that is in order, and has no empty group, has a metric of its own."""
+        return self.sizes if self.table.metric is None else np.add.reduceat(self.table.metric, self.bounds[:-1])
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
@@ -109,7 +114,7 @@ class Problem:
         weights = real * (gather(table.weights, index) / self.hints.total_weight[groups, None])
         precision, metric = None if table.precision is None else gather(table.precision, index), None
         if careful:
-            metric = real / self.sizes[groups, None] if table.metric is None else real * table.metric[index]
+            metric = real * (1 if table.metric is None else table.metric[index]) / self._metric_totals[groups, None]
         arrays = take_rows(table.y, index), weights, gather(table.offset, index).swapaxes(1, 2), precision, metric
         return Rows(Dense(columns), *(a if a is None else np.ascontiguousarray(a, self.dtype) for a in arrays))
 
@@ -122,6 +127,11 @@ def constant(value: float, *shape: int) -> np.ndarray:
 def is_constant(array: np.ndarray) -> bool:
     """Whether an array has rows, and came from `constant`."""
     return isinstance(array, np.ndarray) and len(array) > 0 and array.strides[0] == 0
+
+
+def row_sum(array: np.ndarray) -> float:
+    """`array.sum()`, at no cost for a `constant`."""
+    return array[0] * len(array) if is_constant(array) else array.sum()
 
 
 def for_pickle(array: Any) -> Any:

@@ -11,9 +11,8 @@ from numpy.typing import DTypeLike
 
 from jaxglm.execution.blocks import Index
 from jaxglm.execution.columns import Columns
-from jaxglm.execution.threads import on_cpu
 from jaxglm.linalg import dot
-from jaxglm.programs import program
+from jaxglm.programs import on_cpu, program
 
 
 def is_resident(values: Any) -> bool:
@@ -36,10 +35,10 @@ def _rows(matrix: Array, index: Any, length: int, intercept: bool, dtype: np.dty
 
 @functools.partial(program, static=(3, 4))
 def padded(values: Array, ends: tuple[int, int], total: float | None, length: int, dtype: np.dtype) -> Array:
-    """Some consecutive rows as a tile of one block. Weights, given their total, are scaled and padded with zeros."""
+    """Some consecutive rows as a tile. Weights, given their total, are scaled and padded with zeros."""
     rows = values.at[_positions(ends, length)].get(mode="clip").T
     rows = rows if total is None else jnp.where(jnp.arange(length) < ends[1] - ends[0], rows / total, 0)
-    return rows.astype(dtype)[None]
+    return rows.astype(dtype)
 
 
 _times = program(dot)
@@ -47,6 +46,8 @@ _times = program(dot)
 
 class Resident(Columns):
     """A matrix on its device, after an optional intercept. A JAX array cannot change, so it is never copied."""
+
+    has_matrix = False
 
     def __init__(self, values: Array, intercept: bool, index: np.ndarray | None = None) -> None:
         self.values, self.intercept, self.index = values, intercept, index

@@ -9,17 +9,16 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxglm.execution.mesh import AXIS, local_mesh, reduced
-from jaxglm.execution.tiles import Packed, Rebasing, Tile, Tiles, tile_total
-from jaxglm.rows import Summary
+from jaxglm.execution.tiles import Packed, Rebasing, Tiles, tile_total
+from jaxglm.rows import Rows, Summary
 
 
 def _by_rows(leaf: Any) -> PartitionSpec:
     return PartitionSpec(*[None] * (leaf.ndim - 1), AXIS)
 
 
-def placed(mesh: Mesh, tile: Tile) -> Tile:
-    """The tile with an equal part of each block on each device, so that none waits for another."""
-    rows, filled = tile
+def placed(mesh: Mesh, rows: Rows) -> Rows:
+    """A tile with an equal part on each device."""
     if spare := -rows.y.shape[-1] % mesh.size:
 
         def padded(tree: Any, mode: Any) -> Any:
@@ -27,33 +26,33 @@ def placed(mesh: Mesh, tile: Tile) -> Tile:
 
         weights, metric = padded((rows.weights, rows.metric), "constant")
         rows = padded(rows, "edge").replace(weights=weights, metric=metric)
-    return jax.device_put(rows, jax.tree.map(lambda leaf: NamedSharding(mesh, _by_rows(leaf)), rows)), filled
+    return jax.device_put(rows, jax.tree.map(lambda leaf: NamedSharding(mesh, _by_rows(leaf)), rows))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _sharded_total(mesh: Mesh, summary: Summary, tile: Tile, rebasing: Rebasing | None, args: Any) -> Packed:
+def _sharded_total(mesh: Mesh, summary: Summary, tile: Rows, rebasing: Rebasing | None, args: Any) -> Packed:
     whole = PartitionSpec()
     return jax.shard_map(
         lambda *own: reduced(tile_total(summary, *own)),
         mesh=mesh,
-        in_specs=((jax.tree.map(_by_rows, tile[0]), whole), whole, whole),
+        in_specs=(jax.tree.map(_by_rows, tile), whole, whole),
         out_specs=whole,
         check_vma=False,
     )(tile, rebasing, args)
 
 
-def sharded_total(mesh: Mesh, summary: Summary, tile: Tile, rebasing: Rebasing | None, args: Any) -> Packed:
+def sharded_total(mesh: Mesh, summary: Summary, tile: Rows, rebasing: Rebasing | None, args: Any) -> Packed:
     """The totals of a `placed` tile. Call it from one thread at a time: collectives that overlap can deadlock."""
     return jax.block_until_ready(_sharded_total(mesh, summary, tile, rebasing, args))
 
 
 class _ShardedTiles(Tiles):
     def __init__(self, source: Tiles, mesh: Mesh) -> None:
-        samples: Any = source.samples
+        samples: Any = source.samples()
         super().__init__([placed(mesh, tile) for tile in source.tiles], source.rows, samples)
         self.mesh = mesh
 
-    def parts(self, tiles: list[Tile], summary: Summary, args: Any) -> Iterator[Packed]:
+    def parts(self, tiles: list[Rows], summary: Summary, args: Any) -> Iterator[Packed]:
         return (sharded_total(self.mesh, summary, tile, self.rebasing, args) for tile in tiles)
 
 

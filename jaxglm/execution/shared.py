@@ -12,10 +12,10 @@ from jaxglm.execution.columns import aligned_empty
 from jaxglm.execution.dealing import run_tiles
 from jaxglm.execution.lanes import FIRST_TRY_STEPS, SUSPECT, round_up
 from jaxglm.execution.problem import Outcome, Problem
-from jaxglm.execution.threads import on_cpu, spans
+from jaxglm.execution.threads import spans
 from jaxglm.model import Controls, Hints
-from jaxglm.programs import Effort
-from jaxglm.rows import Rows, block_size
+from jaxglm.programs import Effort, on_cpu
+from jaxglm.rows import Rows
 from jaxglm.solvers.procedure import Estimate
 
 
@@ -35,7 +35,7 @@ def fit_shared(problem: Problem, lanes_of: Callable[[np.ndarray], Lanes], contro
     """Try every fit once. The problem's table holds the shared rows, and its hints have an entry for each fit."""
     table, dtype, model = problem.table, problem.dtype, problem.model
     (count, parameters), rows, width = problem.hints.free.shape, len(table.y), table.columns.width
-    block = block_size(width)
+    block = 2048
     length = round_up(max(rows, 16), 8) if rows <= 4 * block else round_up(-(-rows // block), 8) * block
     cells = (1 << 17 if on_cpu() else 1 << 25) // (model.family.row_cost * model.family.width**2)
     lanes = min(round_up(max(cells / (min(length, 4 * block) + parameters**2 // 2), 4)), round_up(count))

@@ -7,7 +7,8 @@ from jaxglm.designs import Dense, Sparse
 from jaxglm.execution.blocks import Coded, Compressed, Index, Thin
 from jaxglm.execution.columns import Columns, aligned_empty
 from jaxglm.execution.lanes import round_up
-from jaxglm.execution.threads import on_cpu, spans, worker_count
+from jaxglm.execution.threads import spans, worker_count
+from jaxglm.programs import on_cpu
 
 _WASTE = 1 << 21
 """The empty slots that cost about as much as compiling for one more shape."""
@@ -72,7 +73,7 @@ def _fill_from_matrix(
 
 
 def sparse_design(columns: Columns, index: Index, length: int, slots: int, dtype: np.dtype) -> Sparse:
-    """Some rows as a tile of one block, padded by repeating the last."""
+    """Some rows as a tile, padded by repeating the last."""
     width, runs = columns.width, columns.runs
     rows = len(range(columns.rows)[index] if isinstance(index, slice) else index)
     firsts = np.cumsum([0, *(run.width for run in runs)]).tolist()
@@ -101,4 +102,4 @@ def sparse_design(columns: Columns, index: Index, length: int, slots: int, dtype
         codes[rest], values[rest] = width, 0
     for array in (dense, codes, values):
         array[:, rows:] = array[:, rows - 1 : rows]
-    return Sparse(Dense(dense[None]), codes[None], values[None] if has_values else None, width, positions)
+    return Sparse(Dense(dense), codes, values if has_values else None, width, positions)

@@ -13,10 +13,11 @@ from jaxglm.execution.problem import Problem, Table
 from jaxglm.execution.shards import placed, sharded_total
 from jaxglm.execution.sparse_tiles import buckets, sparse_design
 from jaxglm.execution.tall import SpreadProblem
-from jaxglm.execution.threads import on_cpu, pipelined, spans, worker_count
-from jaxglm.execution.tiles import Packed, Tile, Tiles, added, unpacked
+from jaxglm.execution.threads import pipelined, spans, worker_count
+from jaxglm.execution.tiles import Packed, Tiles, added, unpacked
 from jaxglm.execution.tiling import Tiler, start_rows, table_totals
-from jaxglm.rows import Summary, Totals
+from jaxglm.programs import on_cpu
+from jaxglm.rows import Rows, Summary, Totals
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,7 +53,7 @@ class StreamedProblem(SpreadProblem):
         return np.concatenate(gathered(values), -1)
 
 
-def _tiles(tiler: Tiler, totals: int) -> Iterable[Tile]:
+def _tiles(tiler: Tiler, totals: int) -> Iterable[Rows]:
     """Tiles whose shape does not depend on how many rows the table has."""
     columns = tiler.table.columns
     if not columns.is_sparse:
@@ -64,24 +65,24 @@ def _tiles(tiler: Tiler, totals: int) -> Iterable[Tile]:
         length = min(round_up(max(1 << 17, totals) / (slots + 2)), 1 << 16) if on_cpu() else round_up((1 << 22) / slots)
         for span in spans(columns.rows if members is None else len(members), length):
             index = span if members is None else members[span]
-            yield tiler.tile(sparse_design(columns, index, length, slots, tiler.dtype), index, (1, length))
+            yield tiler.tile(sparse_design(columns, index, length, slots, tiler.dtype), index, length)
 
 
 class _StreamedTiles(Tiles):
     """Its own `tiles` are those of the sample. The caller's thread reads while the others compute."""
 
-    is_slow = True
+    has_cheap_hessian = True
 
     def __init__(self, problem: StreamedProblem, careful: bool) -> None:
         self.problem, self.careful, self.size = problem, careful, problem.hints.free.size**2
         start = start_rows(problem.table, problem.dtype)
         tiles = list(_tiles(Tiler(problem.table, problem.dtype, careful), self.size))
-        super().__init__(tiles, start, [] if problem.model.family.is_quadratic else [Tiles(tiles, start)])
+        super().__init__(tiles, start, [Tiles(tiles, start)])
 
     def total(self, summary: Summary, *args: Any) -> Totals:
         problem, mesh = self.problem, local_mesh()
 
-        def of_tile(tile: Tile) -> Packed:
+        def of_tile(tile: Rows) -> Packed:
             if mesh is None:
                 return next(self.parts([tile], summary, args))
             return sharded_total(mesh, summary, placed(mesh, tile), self.rebasing, args)

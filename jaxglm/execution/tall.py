@@ -2,16 +2,13 @@
 
 import dataclasses
 
-import jax
 import numpy as np
 
 from jaxglm.execution.problem import Outcome, Problem, Table
 from jaxglm.execution.shards import sharded
-from jaxglm.execution.threads import serial_blas
 from jaxglm.execution.tiles import Tiles
 from jaxglm.execution.tiling import tiled, without_columns
 from jaxglm.model import Controls
-from jaxglm.solvers.procedure import estimate, optimise
 
 _TALL_CELLS = 1 << 19
 
@@ -47,11 +44,9 @@ def own_table(problem: Problem, group: int) -> Table:
 
 def fit_tall(problem: Problem, group: int, controls: Controls, outcome: Outcome) -> None:
     """Fit one group."""
-    hints, sampled = problem.hints_of(group), not problem.model.family.is_quadratic
+    hints = problem.hints_of(group)
     if isinstance(problem, SpreadProblem):
         source = problem.source(controls.careful)
     else:
-        source = sharded(tiled(own_table(problem, group), problem.dtype, controls.careful, len(hints.free), sampled))
-    with serial_blas(len(hints.free)):
-        found = estimate(optimise(source, problem.model, controls, hints), hints)
-    outcome.store(np.array([group]), jax.tree.map(lambda leaf: np.asarray(leaf)[None], found))
+        source = sharded(tiled(own_table(problem, group), problem.dtype, controls.careful, len(hints.free)))
+    outcome.store(np.array([group]), source.fit(problem.model, controls, hints))

@@ -37,11 +37,6 @@ def eager_settings() -> Iterator[None]:
         yield
 
 
-def on_cpu() -> bool:
-    """Whether JAX computes on the host's own cores."""
-    return jax.default_backend() == "cpu"
-
-
 @functools.cache
 def worker_count() -> int:
     """XLA runs a cache-sized program on one core, so each core gets a thread."""

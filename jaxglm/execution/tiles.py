@@ -4,30 +4,30 @@ import copy
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxglm.designs import Combined, Dense
-from jaxglm.execution.threads import in_parallel, spans, worker_count
+from jaxglm.execution.threads import in_parallel, serial_blas, spans, worker_count
 from jaxglm.families import Likelihood
+from jaxglm.model import Controls, Hints, Model
 from jaxglm.programs import Effort, program
 from jaxglm.pytrees import Leaf, Pytree, static
-from jaxglm.rows import Rows, RowSource, State, Summary, Totals, metric_gram, total_by_blocks
+from jaxglm.rows import Rows, RowSource, State, Summary, Totals, metric_gram
+from jaxglm.solvers.procedure import Estimate, estimate, optimise
 
 _SHARE = 5
 """How many tiles a thread takes at a time."""
 _MOST_FORMED = 1000
 """The most sparse columns that a tile may expand."""
-Tile = tuple[Rows, Any]
-"""Rows with a leading axis of blocks, and how many of the blocks are filled."""
 
 
 class Rebasing(Pytree):
-    """A change of basis that is applied to each block as it is read."""
+    """A change of basis that is applied to each tile as it is read."""
 
     basis: Leaf
     delicate: Leaf | None
@@ -57,14 +57,9 @@ class Packed(Pytree):
     shapes: tuple[tuple[int, ...], ...] = static()
 
 
-def tile_total(summary: Summary, tile: Tile, rebasing: Rebasing | None, args: Any) -> Packed:
-    """`summary(rows, *args)` over the filled blocks of a tile."""
-
-    def of_block(number: Any) -> Totals:
-        rows = jax.tree.map(lambda leaf: lax.dynamic_index_in_dim(leaf, number, keepdims=False), tile[0])
-        return summary(rows if rebasing is None else rebasing(rows), *args)
-
-    totals = of_block(0) if len(tile[0].y) == 1 else total_by_blocks(of_block, tile[1])
+def tile_total(summary: Summary, tile: Rows, rebasing: Rebasing | None, args: Any) -> Packed:
+    """`summary(rows, *args)` over a tile."""
+    totals = summary(tile if rebasing is None else rebasing(tile), *args)
     shapes = tuple(leaf.shape for leaf in jax.tree.leaves(totals))
     return Packed(ravel_pytree(totals.sums)[0], ravel_pytree(totals.maxima)[0], jax.tree.structure(totals), shapes)
 
@@ -98,22 +93,30 @@ def unpacked(parts: Iterable[Packed]) -> Totals:
 class Tiles(RowSource):
     """Rows in tiles of a few shapes. Sums are taken on every core and added up in a fixed order."""
 
-    is_large = True
+    is_stepwise = True
 
-    def __init__(self, tiles: list[Tile], start_rows: Rows, samples: Iterable["Tiles"] = ()) -> None:
+    def __init__(self, tiles: list[Rows], start_rows: Rows, samples: Iterable["Tiles"] = ()) -> None:
+        """`samples` may be a generator: it is read once, and only by a solver that wants them."""
         super().__init__(start_rows, 0)
-        self.tiles, self._samples = tiles, list(samples)
-        self.dense = isinstance(tiles[0][0].design, Dense)
+        self.tiles, self._samples = tiles, samples
+        self.dense = isinstance(tiles[0].design, Dense)
         self.rebasing: Rebasing | None = None
 
-    @property
-    def samples(self) -> list[RowSource]:
-        return list(self._samples)
+    def samples(self) -> Iterator[RowSource]:
+        return (sample.rebased(self.rebasing) for sample in self._samples)
 
-    def parts(self, tiles: list[Tile], summary: Summary, args: Any) -> Iterator[Packed]:
+    def rebased(self, rebasing: Rebasing | None) -> Self:
+        """The same rows in another basis."""
+        rebased = copy.copy(self)
+        rebased.rebasing = rebasing
+        return rebased
+
+    def parts(self, tiles: list[Rows], summary: Summary, args: Any) -> Iterator[Packed]:
         """The totals of each of some tiles."""
         costly = any(isinstance(arg, Likelihood) and arg.row_cost * arg.width > 1 for arg in args)
-        kernel = _kernel(Effort.FULL if costly or not self.dense else Effort.QUICK)
+        kernel = _kernel(
+            Effort[__import__("os").environ.get("EF") or ("FULL" if costly or not self.dense else "QUICK")]
+        )
         args = args if len(tiles) < 16 else jax.device_put(args)
 
         def of_share(span: slice) -> list[Packed]:
@@ -127,9 +130,7 @@ class Tiles(RowSource):
         return unpacked(self.parts(self.tiles, summary, args))
 
     def gram(self, basis: Array, cancellation: Array) -> Array:
-        rebased = copy.copy(self)
-        rebased.rebasing = Rebasing.of(basis, cancellation, self.dense)
-        return rebased.total(metric_gram).sums
+        return self.rebased(Rebasing.of(basis, cancellation, self.dense)).total(metric_gram).sums
 
     def rebase(self, basis: Array, cancellation: Array) -> None:
         # Past half the digits, only formed columns give every pass the same rounding errors.
@@ -140,8 +141,12 @@ class Tiles(RowSource):
                 f"that a sparse fit in {basis.dtype} cannot resolve it; centre it, or drop it"
             )
         self.rebasing = Rebasing.of(basis, cancellation, self.dense or extreme)
-        for sample in self._samples:
-            sample.rebase(basis, cancellation)
+
+    def fit(self, model: Model, controls: Controls, hints: Hints) -> Estimate:
+        """The fit to these rows, as a batch of one."""
+        with serial_blas(len(hints.free)):
+            found = estimate(optimise(self, model, controls, hints), hints)
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[None], found)
 
     def iterate(self, advance: Callable[[State], State], state: State) -> State:
         while state.running:

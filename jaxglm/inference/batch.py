@@ -9,7 +9,7 @@ import scipy.sparse
 
 from jaxglm.execution.columns import Columns
 from jaxglm.execution.fitting import fit_groups
-from jaxglm.execution.problem import Outcome, Problem, Table, default_hints, is_constant
+from jaxglm.execution.problem import Outcome, Problem, Table, default_hints, is_constant, row_sum
 from jaxglm.execution.progress import Advance, progress_bar, unwatched
 from jaxglm.inputs.sample import Sample
 from jaxglm.model import Controls, Model
@@ -30,12 +30,12 @@ class Batch:
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """The sum over each fit's rows of values that the sample's rows have."""
-        groups, same = self.sample.points.groups, is_constant(values)
+        groups = self.sample.points.groups
         if groups is None:
-            return np.array([values[0] * len(values) if same else values.sum()])
-        return (
-            values[0] * np.bincount(groups, minlength=self.count) if same else np.bincount(groups, values, self.count)
-        )
+            return np.array([row_sum(values)])
+        if is_constant(values):
+            return values[0] * np.bincount(groups, minlength=self.count)
+        return np.bincount(groups, values, self.count)
 
     def nobs(self) -> np.ndarray:
         """The number of observations in each fit."""

@@ -11,14 +11,14 @@ from jax import Array
 from jaxglm.execution.columns import aligned_empty
 from jaxglm.execution.progress import Advance, progress_bar
 from jaxglm.execution.rowwise import map_rows
-from jaxglm.execution.threads import for_each, on_cpu, spans
+from jaxglm.execution.threads import for_each, spans
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.replicas import Replicas
 from jaxglm.inputs.matrices import Cells, Matrix
 from jaxglm.linalg import dot
 from jaxglm.model import Layout, Model, column_precision
 from jaxglm.objective import Curvature, row_derivatives
-from jaxglm.programs import Effort, program
+from jaxglm.programs import Effort, on_cpu, program
 
 _ALIASED = 1e-9
 """The share of a candidate's information, left once the controls have had theirs, that is rounding error."""

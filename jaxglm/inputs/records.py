@@ -11,8 +11,9 @@ import scipy.sparse
 
 from jaxglm.alerts import listing
 from jaxglm.execution.blocks import Index
-from jaxglm.execution.threads import on_cpu, spans
+from jaxglm.execution.threads import spans
 from jaxglm.inputs.variables import Variable, used_levels
+from jaxglm.programs import on_cpu
 from jaxglm.rows import block_size
 
 PART_CELLS = 1 << 22

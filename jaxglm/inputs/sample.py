@@ -9,7 +9,6 @@ from jaxglm.alerts import listing
 from jaxglm.execution.columns import Columns, TiledColumns
 from jaxglm.execution.problem import constant, for_pickle, gather, is_constant
 from jaxglm.execution.tall import is_tall
-from jaxglm.execution.threads import on_cpu
 from jaxglm.families import Likelihood
 from jaxglm.inputs.absorbed import Absorbed
 from jaxglm.inputs.encoders import INTERCEPT, Encoder
@@ -20,6 +19,7 @@ from jaxglm.inputs.options import Options, read_dtype
 from jaxglm.inputs.recipe import Offsets, Points, Recipe, complete_rows
 from jaxglm.inputs.response import read_response
 from jaxglm.inputs.variables import Variable
+from jaxglm.programs import on_cpu
 
 MULTIPLIERS = ("weights", "freq_weights", "trials")
 

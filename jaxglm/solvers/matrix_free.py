@@ -36,6 +36,16 @@ class Minimum(NamedTuple):
     """The last Newton step."""
 
 
+class Approach(NamedTuple):
+    """Where quasi-Newton steps ended."""
+
+    params: np.ndarray
+    seen: Any
+    steps: int
+    curvature: LocalCurvature
+    """The Hessian there, with the steps as its preconditioner."""
+
+
 def _measure(rows: Rows, family: Likelihood, params: Array, step: Array) -> Totals:
     move = rows.design.matvec(split(family, step)[0])
     return Totals((), measure_step(rows, family, predictors(rows, family, params), move) | {"plain": abs(move).max()})
@@ -49,8 +59,6 @@ class MatrixFree:
     ridge: np.ndarray
     controls: Controls
     layout: Layout | None
-    quasi_only: bool = False
-    """Whether to stop when quasi-Newton steps do, for a caller that goes on with a Hessian."""
 
     def curvature(self, params: np.ndarray, kind: Curvature = Curvature.OBSERVED) -> LocalCurvature:
         """The Hessian at a point."""
@@ -73,49 +81,55 @@ class MatrixFree:
         restrained = (abs(step) * (self.ridge > 0)).max() / abs(step).max()
         return size, np.maximum(resistance, restrained), maxima["plain"]
 
-    def minimise(self, params: np.ndarray, tamed: np.ndarray | None = None) -> Minimum:
-        """Search from a start. `tamed` marks effects on a log scale, whose long steps would overshoot."""
-        tol, seen, step = float(self.controls.tol), self.evaluate(params), np.zeros_like(params)
-        if not np.isfinite(seen.value + seen.gradient.sum()):
-            return Minimum(params, Status.INVALID_START, 0, step)
+    def approach(self, params: np.ndarray, seen: Any, near: float, most: int, tamed: np.ndarray | None) -> Approach:
+        """Take at most so many quasi-Newton steps, until a typical row would move by less than `near`."""
         memory: collections.deque[Secant] = collections.deque(maxlen=_MEMORY)
-        drift, quasi, forcing = np.inf, True, _FORCING
-        for steps in range(int(self.controls.max_steps)):
-            if drift > 0.25 or not quasi:
+        drift = np.inf
+        for steps in range(most + 1):
+            if drift > 0.25:
                 curvature, drift = self.curvature(params), 0.0
-            curvature.params, curvature.memory = params, memory if quasi else ()
-            scale = curvature.typical.sum() * (seen.unit[0] + seen.noise[0] / tol) ** 2
-            if quasi:
-                step = -curvature.precondition(seen.gradient[None], curvature.moving)[0]
-                quasi = -(seen.gradient * step).sum() > (tol / 100 if self.quasi_only else 5 * tol) ** 2 * scale
-                quasi &= self.quasi_only or steps < _QUASI_STEPS
-            if not quasi and self.quasi_only:
-                return Minimum(params, Status.MAX_STEPS, steps, step)
-            if not quasi:
-                (step,), solved = curvature.solve(-seen.gradient[None], forcing)
-                size, resistance, _ = self.judge(params, seen, step)
-                if solved and size * _FORCING <= 1:
-                    status = Status.BOUNDARY if seen.outside else Status.CONVERGED
-                    return Minimum(params + step, status, steps + 1, step)
-                if resistance <= PROOF:
-                    return Minimum(params, Status.SEPARATION, steps, step)
-                forcing = _FORCING if resistance > 0.1 else np.finfo(params.dtype).eps ** 0.5
-            if tamed is not None and abs(step * tamed).max() > 1:
-                milder = np.where(tamed, np.arcsinh(step), step)
-                step = milder if (seen.gradient * milder).sum() < 0 else step
-            step, reached = self._backtrack(params, seen, step)
-            if reached is None and not quasi:
-                return Minimum(params, Status.BOUNDARY if seen.outside else Status.STALLED, steps, step)
+            curvature.params, curvature.memory = params, memory
+            scale = curvature.typical.sum() * (seen.unit[0] + seen.noise[0] / float(self.controls.tol)) ** 2
+            step = -curvature.precondition(seen.gradient[None], curvature.moving)[0]
+            if steps == most or not -(seen.gradient * step).sum() > near**2 * scale:
+                break
+            step, reached = self._backtrack(params, seen, step, tamed)
             if reached is None:
-                quasi = False
-                continue
+                return Approach(params, seen, steps, self.curvature(params))
             change = reached.gradient - seen.gradient
             if (gain := (change * step).sum()) > 0:
                 memory.append(Secant(step, change, gain))
             params, seen, drift = params + step, reached, drift + np.sqrt(abs(gain) / scale)
-        return Minimum(params, Status.MAX_STEPS, int(self.controls.max_steps), step)
+        return Approach(params, seen, steps, curvature)
 
-    def _backtrack(self, params: np.ndarray, seen: Any, step: np.ndarray) -> tuple[np.ndarray, Any]:
+    def minimise(self, params: np.ndarray, tamed: np.ndarray | None = None) -> Minimum:
+        """Search from a start. `tamed` marks effects on a log scale, whose long steps would overshoot."""
+        seen, step, most = self.evaluate(params), np.zeros_like(params), int(self.controls.max_steps)
+        if not np.isfinite(seen.value + seen.gradient.sum()):
+            return Minimum(params, Status.INVALID_START, 0, step)
+        near, forcing = 5 * float(self.controls.tol), _FORCING
+        params, seen, taken, curvature = self.approach(params, seen, near, min(_QUASI_STEPS, most), tamed)
+        for steps in range(taken, most):
+            curvature = curvature if steps == taken else self.curvature(params)
+            (step,), solved = curvature.solve(-seen.gradient[None], forcing)
+            size, resistance, _ = self.judge(params, seen, step)
+            if solved and size * _FORCING <= 1:
+                return Minimum(params + step, Status.BOUNDARY if seen.outside else Status.CONVERGED, steps + 1, step)
+            if resistance <= PROOF:
+                return Minimum(params, Status.SEPARATION, steps, step)
+            forcing = _FORCING if resistance > 0.1 else np.finfo(params.dtype).eps ** 0.5
+            step, reached = self._backtrack(params, seen, step, tamed)
+            if reached is None:
+                return Minimum(params, Status.BOUNDARY if seen.outside else Status.STALLED, steps, step)
+            params, seen = params + step, reached
+        return Minimum(params, Status.MAX_STEPS, most, step)
+
+    def _backtrack(
+        self, params: np.ndarray, seen: Any, step: np.ndarray, tamed: np.ndarray | None
+    ) -> tuple[np.ndarray, Any]:
+        if tamed is not None and abs(step * tamed).max() > 1:
+            milder = np.where(tamed, np.arcsinh(step), step)
+            step = milder if (seen.gradient * milder).sum() < 0 else step
         for _ in range(40):
             reached, promised = self.evaluate(params + step), -(seen.gradient * step).sum()
             gained = seen.value - reached.value

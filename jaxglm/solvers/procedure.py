@@ -171,7 +171,7 @@ def optimise(source: RowSource, model: Model, controls: Controls, hints: Hints) 
         params, steps, status = descend(objective, start, controls)
         newton = newton._replace(controls=controls.replace(max_steps=steps + 100))
         state = newton.run(newton.init(params)._replace(steps=steps, status=status))
-    elif source.is_large and controls.max_steps:
+    elif source.is_stepwise and controls.max_steps:
         state, curvature = run_sampled(newton, start, model.layout if basis is None else None)
     elif isinstance(source, InPlace) and restraint is None and basis is not None and not model.family.is_quadratic:
         state = run_thrifty(newton, source, start)

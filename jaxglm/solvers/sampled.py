@@ -31,7 +31,8 @@ def run_sampled(newton: Newton, start: Array, layout: Layout | None) -> tuple[Ne
     """The final state, and the kind of Hessian in it. `layout` is None if the columns are not the model's own."""
     if newton.objective.family.is_quadratic:  # the first Hessian is the last, and one gradient confirms the step
         state = newton.step(newton.init(start))
-        state = newton.step(state, Curvature.NONE) if state.running else state
+        if state.running and not newton.objective.source.has_cheap_hessian:
+            state = newton.step(state, Curvature.NONE)
         return newton.run(state), Curvature.OBSERVED
     objective = newton.objective
     plain = (
@@ -40,7 +41,7 @@ def run_sampled(newton: Newton, start: Array, layout: Layout | None) -> tuple[Ne
         and newton.watch is None
         and objective.family.exact_tails
     )
-    if layout is not None and plain and len(start) >= _MANY_PARAMETERS and not objective.source.is_slow:
+    if layout is not None and plain and len(start) >= _MANY_PARAMETERS and not objective.source.has_cheap_hessian:
         return _run_wide(newton, start, layout)
     warm = _warm_start(newton, start)
     if warm is not None:
@@ -52,10 +53,10 @@ def run_sampled(newton: Newton, start: Array, layout: Layout | None) -> tuple[Ne
 
 def _run_wide(newton: Newton, start: Leaf, layout: Layout) -> tuple[NewtonState, Curvature]:
     """L-BFGS gets as many passes as a few Hessians would cost. Often one Hessian then confirms its answer."""
-    controls, kind = newton.controls, newton.objective.information
-    budget = controls.replace(max_steps=np.minimum(controls.max_steps // 2, int(len(start) / _PARAMETERS_PER_PASS)))
-    solver = MatrixFree(newton.objective, np.zeros_like(start), budget, layout, quasi_only=True)
-    found = solver.minimise(np.asarray(start))
+    controls, kind, start = newton.controls, newton.objective.information, np.asarray(start)
+    solver = MatrixFree(newton.objective, np.zeros_like(start), controls, layout)
+    budget = min(int(controls.max_steps) // 2, len(start) // _PARAMETERS_PER_PASS)
+    found = solver.approach(start, solver.evaluate(start), float(controls.tol) / 100, budget, None)
     state = newton.step(newton.init(found.params)._replace(steps=np.int32(found.steps)), kind)
     if (
         state.running
@@ -97,7 +98,7 @@ def _warm_start(newton: Newton, start: Array) -> tuple[NewtonState, float] | Non
     number = np.dtype(start.dtype).type
     controls = newton.controls.replace(max_steps=np.int32(25), separation_tol=number(1e-2))
     warm, gauge = None, math.inf
-    for sample in newton.objective.source.samples:
+    for sample in newton.objective.source.samples():
         on_sample = newton._replace(objective=dataclasses.replace(newton.objective, source=sample), controls=controls)
         state = on_sample.step(on_sample.init(start if warm is None else warm.trial))
         while int(state.status) == RUNNING and not _is_close(state, warm, float(controls.tol)):
@@ -135,7 +136,11 @@ def _decrement_of_unit_move(state: NewtonState) -> float:
 
 def _close_in(newton: Newton, state: NewtonState, kind: Curvature, gauge: float) -> tuple[NewtonState, Curvature]:
     tol, information = float(newton.controls.tol), newton.objective.information
-    cheap = len(state.trial) <= _FEW_PARAMETERS or not newton.objective.exact_hessian or newton.objective.source.is_slow
+    cheap = (
+        len(state.trial) <= _FEW_PARAMETERS
+        or not newton.objective.exact_hessian
+        or newton.objective.source.has_cheap_hessian
+    )
     while True:
         kind = Curvature.OBSERVED if cheap and kind is Curvature.NONE else kind
         state = newton.step(state, kind)

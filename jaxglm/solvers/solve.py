@@ -15,6 +15,7 @@ from jaxglm.families import Family, Likelihood
 from jaxglm.model import Controls, Hints, Layout, Model, column_precision
 from jaxglm.objective import predictors, split
 from jaxglm.penalties import Penalty, check_penalty
+from jaxglm.programs import on_cpu
 from jaxglm.pytrees import cast_floats
 from jaxglm.rows import Rows, RowSource, block_size
 from jaxglm.solvers.arrays import Arrays, coefficient_positions, shaped
@@ -167,5 +168,5 @@ def _finite_rows(rows: Rows, family: Likelihood, params: Array) -> Array:
 
 def _source(rows: Rows, columns: int) -> RowSource:
     """Few rows are copied into the basis. Many are better left where they are."""
-    block = 16 * block_size(columns) if jax.default_backend() == "cpu" else len(rows.y)
+    block = block_size(columns) if on_cpu() else len(rows.y)
     return InPlace(rows, block) if len(rows.y) * columns > _TALL_CELLS else RowSource(rows, len(rows.y))
