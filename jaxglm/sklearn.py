@@ -23,9 +23,10 @@ from jaxglm.families.links import Quantile, choose_link
 from jaxglm.inference.prediction import Predictions, checked_mean
 from jaxglm.inputs.options import given_options
 from jaxglm.penalties import Penalty, elastic_net, ridge
-from jaxglm.results.base import Study, warn_of_gaps
+from jaxglm.results.base import Study
 from jaxglm.results.fit import Fit
 from jaxglm.results.outcomes import explain, warn_of_failures
+from jaxglm.results.predictions import warn_of_gaps
 
 __all__ = ["GLMClassifier", "GLMRegressor"]
 _RESCUE = 1e-4

@@ -41,6 +41,14 @@ def test_a_clustered_fit_resamples_its_own_clusters():
         jg.fit(X, y, "poisson", cluster=[labels, np.arange(400) % 7]).bootstrap()
 
 
+def test_a_fit_without_its_rows_takes_them_as_data():
+    frame, weights = pd.DataFrame(X).add_prefix("x").assign(y=y, id=np.arange(400) // 8), np.arange(400) % 2 + 1.0
+    held, lean = (jg.glm("y ~ . - id", frame, "poisson", weights=weights, keep_data=keep) for keep in (True, False))
+    for cluster in (None, "id"):
+        found = lean.bootstrap(500, seed=0, cluster=cluster, data=frame, weights=weights)
+        np.testing.assert_allclose(found.coef, held.bootstrap(500, seed=0, cluster=cluster and frame.id).coef)
+
+
 def test_frequency_weights_resample_occurrences():
     fit = jg.fit(X, y, "poisson", freq_weights=np.full(400, 9))
     np.testing.assert_allclose(fit.bootstrap(500, seed=0).se, fit.se, rtol=0.2)

@@ -31,6 +31,13 @@ def test_batches_equal_single_fits(kind):
     assert_allclose(responses.se[1], responses[1].se)
 
 
+def test_a_summary_counts_the_clusters():
+    lean = fitted(jg.fit, "clustered", np.arange(150), X, Y[:, 0], keep_data=False)
+    assert "Observations: 150 in 12 and 9 clusters" in str(lean)
+    segments = jg.fit(X, Y[:, 0], "negative_binomial", cluster=np.arange(150) // 10, by=np.arange(150) >= 70)
+    assert "Observations: 80 in 8 clusters" in str(segments[True])
+
+
 @KINDS
 def test_frequencies_equal_repeated_rows(kind):
     counts = np.arange(150) % 3 + 1

@@ -72,6 +72,7 @@ def test_a_wald_test_uses_the_covariance_of_the_fit():
     [
         ("x * log(z) = 0", "not linear"),
         ("g[T.d] = 0", "no coefficient 'g\\[T.d\\]'"),
+        ("_1 = 0", "no coefficient '_1'"),
         (["x = 0", "2 * x = 1"], "contradict"),
         ("x = ", "cannot read"),
         ("1 = 1", "restrict some coefficient"),
@@ -150,6 +151,21 @@ def test_segments_give_what_separate_fits_give():
     assert_same(everything(fits["south"]), each[1])
     south = DATA.dropna().segment == "south"
     assert_same([fits.cooks_distance()[south], fits["south"].cooks_distance()], [apart[1].cooks_distance()] * 2)
+
+
+def test_a_segment_has_distributions_whichever_segment_has_the_rows_of_weight_zero():
+    rows = DATA.dropna()
+    south = rows.segment == "south"
+    fits = jg.glm(FORMULA, rows, "poisson", by="segment", weights=np.where(south, 1, rows.w > 0))
+    assert np.isnan(fits.cdf()).any()
+    assert_allclose(fits["south"].cdf(), stats.poisson.cdf(rows.y[south], fits["south"].fitted))
+
+
+def test_a_segment_without_rows_has_no_effects():
+    with pytest.warns(jg.ConvergenceWarning, match="no_data"):
+        empty = jg.glm(FORMULA, DATA, "poisson", by="segment", weights=1.0 * (DATA.segment != "south"))["south"]
+    with pytest.raises(ValueError, match="no row of positive weight"):
+        empty.marginal_effects()
 
 
 def test_many_responses_give_what_separate_fits_give(fit):

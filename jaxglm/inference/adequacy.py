@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxglm.inference.estimates import Estimates
-from jaxglm.inference.term_tests import refit
+from jaxglm.inference.refits import refit
 from jaxglm.inputs.roles import PlacedTerm
 
 _PSEUDO_R2 = ("deviance", "mcfadden", "cox_snell", "nagelkerke")
@@ -14,6 +14,7 @@ _PSEUDO_R2 = ("deviance", "mcfadden", "cox_snell", "nagelkerke")
 def variance_inflation(estimates: Estimates, terms: list[PlacedTerm]) -> dict[str, np.ndarray]:
     """Fox and Monette's generalised factor, shape (groups, terms). Each part of a two-part model is taken alone."""
     df, log_factor = np.zeros((estimates.count, len(terms)), int), np.zeros((estimates.count, len(terms)))
+    relations = estimates.relations[..., estimates.relations.any((0, 1))]
     for part in {term.part for term in terms}:
         slopes = estimates.coefficients_in(np.concatenate([term.columns for term in terms if term.part == part]))
         root = estimates.raw.root[..., estimates.positions[slopes]]
@@ -29,7 +30,9 @@ def variance_inflation(estimates: Estimates, terms: list[PlacedTerm]) -> dict[st
                 found = _log_volume(factor[..., own]) + _log_volume(inverse[..., own])
                 df[:, number] = (~estimates.aliased[:, chosen]).sum(1)
                 found[(used[:, own].sum(1) < df[:, number]) | (df[:, number] == 0)] = np.nan
-                log_factor[:, number] = np.where(_is_collinear(estimates, term), np.inf, 2 * found)
+                log_factor[:, number] = np.where(
+                    _is_collinear(relations, estimates.model.layout.intercept, term), np.inf, 2 * found
+                )
     return {"df": df, "vif": np.exp(log_factor), "adjusted": np.exp(log_factor / (2 * df))}
 
 
@@ -41,12 +44,11 @@ def _log_volume(vectors: np.ndarray) -> np.ndarray:
     return np.log(abs(_triangle(vectors).diagonal(0, 1, 2))).sum(1)
 
 
-def _is_collinear(estimates: Estimates, term: PlacedTerm) -> Any:
+def _is_collinear(relations: np.ndarray, intercept: np.ndarray, term: PlacedTerm) -> Any:
     """In which fits an exact relation ties the term to another one."""
-    relations: Any = estimates.relations
-    others = ~estimates.model.layout.intercept
+    others = ~intercept
     others[term.columns] = False
-    return (relations[:, term.columns].any(1) & relations[:, others].any(1)).any(1)
+    return np.any(relations[:, term.columns].any(1) & relations[:, others].any(1), 1)
 
 
 def pseudo_r2(estimates: Estimates, kind: str | None) -> np.ndarray:

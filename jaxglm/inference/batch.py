@@ -12,7 +12,7 @@ from jaxglm.execution.fitting import fit_groups
 from jaxglm.execution.problem import Outcome, Problem, Table, default_hints, is_constant
 from jaxglm.execution.progress import Advance, progress_bar, unwatched
 from jaxglm.inputs.sample import Sample
-from jaxglm.model import Controls, Model
+from jaxglm.model import Controls, Hints, Model
 from jaxglm.pytrees import cast_floats
 
 Runner = Callable[[Problem, Controls], Outcome]
@@ -49,10 +49,9 @@ class Batch:
 
     def alone(self, group: int) -> "Batch":
         """One of the fits, by itself."""
-        groups = self.sample.points.groups
-        return (
-            self if groups is None else Batch(self.sample.take(np.flatnonzero(groups == group)), 1, self.dtype).pooled()
-        )
+        if (groups := self.sample.points.groups) is None:
+            return self
+        return Batch(self.sample.take(np.flatnonzero(groups == group)), 1, self.dtype).pooled()
 
     def parts(self) -> Iterator[Sample]:
         """Samples that between them hold every fit's rows, each marked with its group."""
@@ -62,10 +61,11 @@ class Batch:
         """A summary of this process's `parts`, listed with that of any other process's."""
         return [value]
 
-    def with_columns(self, columns: Columns) -> Self:
-        """The same rows with another design."""
-        sample = self.sample._replace(points=self.sample.points._replace(columns=columns))
-        return dataclasses.replace(self, sample=sample, least_width=self.sample.points.columns.width)
+    def intercept_only(self) -> Self:
+        """The same rows, with a column of ones for their design."""
+        points = self.sample.points
+        sample = self.sample._replace(points=points._replace(columns=Columns([1.0], len(self.sample.y))))
+        return dataclasses.replace(self, sample=sample, least_width=points.columns.width)
 
     def table(self, model: Model) -> Table:
         """The sample as the executor reads it."""
@@ -73,13 +73,16 @@ class Batch:
         precision = sample.weights if model.family.needs_precision else None
         return Table(sample.points.columns, sample.y, sample.likelihood_weights, sample.points.offset, precision)
 
+    def _hints(self, model: Model, total_weight: np.ndarray, given: dict[str, Any]) -> Hints:
+        return default_hints(model, total_weight, self.dtype).replace(**cast_floats(given, self.dtype))
+
     def pose(self, model: Model, advance: Advance = unwatched, **hints: Any) -> Problem:
         """The problem of fitting a model to each group. `hints` replace the default ones."""
         table, groups = self.table(model), self.sample.points.groups
         order, bounds = (None, np.array([0, len(table.y)])) if groups is None else _sort_by_group(groups, self.count)
         same = is_constant(table.weights)
         totals = table.weights[0] * np.diff(bounds) if same else self.totals(table.weights)
-        given = default_hints(model, totals, self.dtype).replace(**cast_floats(hints, self.dtype))
+        given = self._hints(model, totals, hints)
         return Problem(table, order, bounds, model, given, self.dtype, self.least_width, advance)
 
     def fit(self, model: Model, controls: Controls, runner: Runner = fit_groups, **hints: Any) -> Outcome:

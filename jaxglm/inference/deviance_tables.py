@@ -12,16 +12,8 @@ from jaxglm.alerts import ConvergenceWarning, warn
 from jaxglm.execution.problem import constant
 from jaxglm.inference.batch import Batch
 from jaxglm.inference.estimates import Estimates
-from jaxglm.inference.term_tests import (
-    Tested,
-    check_likelihood,
-    check_unpenalised,
-    held_extras,
-    misfit,
-    rao,
-    refit,
-    wald,
-)
+from jaxglm.inference.refits import held_extras, misfit, refit
+from jaxglm.inference.term_tests import Tested, check_likelihood, check_unpenalised, rao, wald
 from jaxglm.inputs.roles import PlacedTerm
 from jaxglm.model import Controls, Layout, Model
 

@@ -10,9 +10,9 @@ from scipy import special
 
 from jaxglm.execution.rowwise import map_rows
 from jaxglm.families import Likelihood
+from jaxglm.inference.distributions import Distributions, locate
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.influence import influences
-from jaxglm.inference.responses import Responses, locate
 from jaxglm.inputs.sample import Sample
 from jaxglm.objective import Curvature
 
@@ -57,8 +57,8 @@ def _residual(family: Likelihood, kind: str, y: Array, eta: Array, extra: Array,
 def residuals(estimates: Estimates, sample: Sample, kind: str, random: Any = None) -> np.ndarray:
     """None is divided by the dispersion, as in R."""
     if kind == "quantile":
-        responses = Responses(estimates, locate(estimates, sample.points).values, sample.weights, sample.trials)
-        below, upto = responses.cdf_either_side(sample.y * sample.trials)
+        fitted = Distributions(estimates, locate(estimates, sample.points).values, sample.weights, sample.trials)
+        below, upto = fitted.cdf_either_side(sample.y * sample.trials)
         return special.ndtri((below + random.random(len(below)) * (upto - below)).clip(1e-300, 1 - 2.0**-53))
     parts = []
     for piece in estimates.predictor.pieces(sample.points):

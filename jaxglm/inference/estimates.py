@@ -20,25 +20,30 @@ from jaxglm.inference import measures, overdispersion
 from jaxglm.inference.batch import Batch
 from jaxglm.inference.cuts import with_cuts
 from jaxglm.inference.predictor import Predictor, apply_by_group
-from jaxglm.inference.sandwich import MODEL_BASED, Covariance, filling
+from jaxglm.inference.sandwich import MODEL_BASED, Covariance, Sandwich, sandwich
 from jaxglm.model import Controls, Model
 from jaxglm.solvers.status import Status
 
 Value = TypeVar("Value")
-FROM_ROWS = ("nobs", "dispersion", "deviance", "null_deviance", "loglik", "filling", "excess")
+FROM_ROWS = ("nobs", "dispersion", "deviance", "null_deviance", "loglik", "filling", "clusters", "excess")
+"""The statistics that need the training rows. All the others follow from these."""
 _STATUS_WORDS = np.array([status.name.lower() for status in Status], object)
 
 
+def _frozen(value: Value) -> Value:
+    """An array is made read-only, since others derive from it."""
+    if isinstance(value, np.ndarray):
+        value.flags.writeable = False
+    return value
+
+
 def lazy(compute: Callable[[Any], Value]) -> "functools.cached_property[Value]":
-    """A cached property that runs under `eager_settings`. An array is made read-only, since others derive from it."""
+    """A cached property that runs under `eager_settings`."""
 
     @functools.wraps(compute)
     def guarded(self: Any) -> Value:
         with eager_settings():
-            value = compute(self)
-        if isinstance(value, np.ndarray):
-            value.flags.writeable = False
-        return value
+            return _frozen(compute(self))
 
     return functools.cached_property(guarded)
 
@@ -57,8 +62,6 @@ class Estimates:
 
     shrink: float | None = None
     """The strength with which the fits were pulled towards their pooled one."""
-    is_whole = True
-    """Whether `require_whole` lets everything pass."""
     withheld: tuple[str, ...] = ()
     """Statistics that `require_whole` explains the lack of. In tables they are NaN."""
 
@@ -81,9 +84,23 @@ class Estimates:
             self.positions = np.pad(self.positions, (len(self.family.extras), 0))
         self._batch = batch
 
+    @classmethod
+    def restored(
+        cls, model: Model, outcome: Outcome, batch: Batch | None, controls: Controls, covariance: Covariance
+    ) -> Self:
+        """Fits that were made before. This passes over a subclass's own constructor, which may need rows."""
+        estimates = cls.__new__(cls)
+        Estimates.__init__(estimates, model, outcome, batch, controls, covariance)
+        return estimates
+
+    def remember(self, **statistics: np.ndarray | None) -> Self:
+        """Take statistics as known, so that they are never computed."""
+        vars(self).update({name: _frozen(values) for name, values in statistics.items()})
+        return self
+
     def __getstate__(self) -> dict[str, Any]:
-        """Without the view of `root`, which pickle would write out again."""
-        return {name: value for name, value in vars(self).items() if name != "_reported"}
+        """Without second references to large arrays, which would be written out again."""
+        return {name: value for name, value in vars(self).items() if name not in ("_reported", "_sandwich")}
 
     @property
     def batch(self) -> Batch:
@@ -106,8 +123,15 @@ class Estimates:
         """Whether the estimates are pulled away from the maximum, so that the usual inference is invalid."""
         return self.model.penalty is not None or self.shrink is not None
 
+    @property
+    def limitation(self) -> str | None:
+        """Why the fit lacks the information of every parameter, if it does."""
+        return None
+
     def require_whole(self, feature: str) -> None:
-        """Refuse a feature that needs the information of every parameter, if the fit lacks that."""
+        """Refuse a feature that needs that information."""
+        if self.limitation:
+            raise ValueError(f"{feature} is not available: {self.limitation}")
 
     @property
     def notes(self) -> list[str]:
@@ -122,6 +146,8 @@ class Estimates:
         """Compute what needs the training rows, then let them go."""
         for name in FROM_ROWS:
             getattr(self, name)
+        if "pooled" in vars(self):
+            self.pooled.forget_rows()
         self._batch = None
 
     def with_rows(self, batch: Batch) -> Self:
@@ -136,10 +162,10 @@ class Estimates:
         """One of the fits, as a batch of one."""
         groups = np.array([group])
         outcome, batch = self.predictor.outcome.take(groups), self._batch and self.batch.alone(group)
-        alone = Estimates(self.model, outcome, batch, self.controls, self.covariance)
+        alone = self.restored(self.model, outcome, batch, self.controls, self.covariance)
+        alone.shrink = self.shrink
         known = {name: vars(self)[name] for name in FROM_ROWS if name in vars(self)}
-        vars(alone).update({name: None if values is None else values[groups] for name, values in known.items()})
-        return alone
+        return alone.remember(**{name: None if values is None else values[groups] for name, values in known.items()})
 
     @lazy
     def pooled(self) -> "Estimates":
@@ -163,9 +189,8 @@ class Estimates:
     def relations(self) -> np.ndarray:
         """Shaped as `raw.null`: whether column i is part of the combination that makes column j aliased."""
         sizes = abs(self.raw.null) * self.raw.norms[..., None]
-        return (sizes > 1e-6 * sizes.max(1, keepdims=True)) | (
-            np.eye(sizes.shape[1], sizes.shape[2], dtype=bool) & (self.raw.null != 0)
-        )
+        itself = np.eye(sizes.shape[1], sizes.shape[2], dtype=bool) & (self.raw.null != 0)
+        return itself | (sizes > 1e-6 * sizes.max(1, keepdims=True))
 
     @lazy
     def relative(self) -> np.ndarray:
@@ -211,13 +236,20 @@ class Estimates:
         return np.isin(self.raw.status, (Status.CONVERGED, Status.SEPARATION)) & (not self.is_penalised)
 
     @lazy
+    def _sandwich(self) -> Sandwich:
+        if self.covariance == MODEL_BASED:
+            return Sandwich()
+        return sandwich(self.covariance, self.predictor, self.batch, self.df_model)
+
+    @lazy
+    def clusters(self) -> np.ndarray | None:
+        """How many clusters each fit has, shape (groups, ways)."""
+        return self._sandwich.clusters
+
+    @lazy
     def filling(self) -> np.ndarray | None:
         """The parameters' covariance is `root.T @ filling @ root`. None stands for the identity."""
-        return (
-            None
-            if self.covariance == MODEL_BASED
-            else filling(self.covariance, self.predictor, self.batch, self.df_model)
-        )
+        return self._sandwich.filling
 
     @lazy
     def _scale(self) -> np.ndarray:
@@ -235,10 +267,14 @@ class Estimates:
         filled = whitened if self.filling is None else apply_by_group(self.filling, groups, whitened)
         return (whitened * filled).sum(0) * self._scale[groups]
 
+    def cov_of(self, chosen: np.ndarray | slice) -> np.ndarray:
+        """The covariance of some coefficients. NaN for those without a standard error."""
+        roots, gaps = self._reported[1][..., chosen], 0 * self.se[:, chosen]
+        return roots.mT @ self._filled(roots) * self._scale[:, None, None] + gaps[:, None] + gaps[..., None]
+
     @lazy
     def cov(self) -> np.ndarray:
-        roots, known = self._reported[1], 0 * self.se
-        return roots.mT @ self._filled(roots) * self._scale[:, None, None] + known[:, None] + known[..., None]
+        return self.cov_of(slice(None))
 
     @lazy
     def se(self) -> np.ndarray:
@@ -266,8 +302,8 @@ class Estimates:
 
     def critical_value(self, level: float, groups: slice = slice(None)) -> np.ndarray:
         """For each group, the number of standard errors in half a Wald interval."""
-        upper, df = (1 + check_level(level)) / 2, self.df_resid[groups]
-        return special.stdtrit(df, upper) if self.uses_t else np.full(len(df), special.ndtri(upper))
+        normal, df = normal_critical_value(level), self.df_resid[groups]
+        return special.stdtrit(df, (1 + level) / 2) if self.uses_t else np.full(len(df), normal)
 
     def conf_int(self, level: float, groups: slice = slice(None)) -> np.ndarray:
         """Wald intervals, shape (groups, k, 2)."""
@@ -355,9 +391,8 @@ class Estimates:
         return len(self.family.cut_names[1:])
 
     def _criterion(self, price: np.ndarray | float) -> np.ndarray:
-        return -2 * self.loglik + price * (
-            self.df_model + max(len(self.family.extras) - self._gaps, self.family.free_dispersion)
-        )
+        others = max(len(self.family.extras) - self._gaps, self.family.free_dispersion)
+        return -2 * self.loglik + price * (self.df_model + others)
 
     @lazy
     def aic(self) -> np.ndarray:
@@ -373,6 +408,11 @@ def check_level(level: float) -> float:
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, not {level}")
     return level
+
+
+def normal_critical_value(level: float) -> float:
+    """The number of standard deviations in half a normal interval."""
+    return special.ndtri((1 + check_level(level)) / 2)
 
 
 def whole_if_possible(values: np.ndarray) -> np.ndarray:

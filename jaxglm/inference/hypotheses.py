@@ -46,15 +46,19 @@ def _read_equation(text: str, names: Sequence[str]) -> np.ndarray:
     """A row for each `=`. The text is parsed, never run."""
     positions = {name: position for position, name in enumerate(names)}
     known = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    coded = re.sub(rf"(?<![\w.])`?({known})`?(?![\w.\[:])", lambda match: f"_{positions[match[1]]}", text)
+    pattern = re.compile(rf"(?<![\w.])`?({known})`?(?![\w.\[:])")
+    # Names need not be Python's, so each gives way to a code that the text itself cannot hold.
+    prefix = "_" * (text.count("_") + 1)
+    codes = {f"{prefix}{positions[name]}": name for name in pattern.findall(text)}
+    coded = pattern.sub(lambda match: f"{prefix}{positions[match[1]]}", text)
     unit = np.eye(1, len(names) + 1, len(names))[0]
 
     def linear(node: ast.expr) -> np.ndarray:
         match node:
             case ast.Constant(value=int(number) | float(number)):
                 return number * unit
-            case ast.Name(id=code) if code[0] == "_" and code[1:].isdigit():
-                return np.roll(unit, int(code[1:]) + 1)
+            case ast.Name(id=code) if code in codes:
+                return np.roll(unit, positions[codes[code]] + 1)
             case ast.UnaryOp(op=ast.USub() | ast.UAdd()):
                 return linear(node.operand) * (-1 if isinstance(node.op, ast.USub) else 1)
             case ast.BinOp(op=ast.Add() | ast.Sub()):
@@ -66,7 +70,7 @@ def _read_equation(text: str, names: Sequence[str]) -> np.ndarray:
                 if not left[:-1].any() and isinstance(node.op, ast.Mult):
                     return left[-1] * right
             case ast.Name() | ast.Subscript() | ast.Call():
-                name = re.sub(r"\b_(\d+)\b", lambda match: names[int(match[1])], ast.unparse(node))
+                name = re.sub(r"\w+", lambda match: codes.get(match[0], match[0]), ast.unparse(node))
                 raise ValueError(f"the model has no coefficient {name!r}{nearest(name, names)}")
         raise ValueError(f"the hypothesis {text!r} is not linear in the coefficients")
 

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxglm.execution.columns import Columns
 from jaxglm.execution.problem import Outcome
 from jaxglm.execution.rowwise import map_rows
 from jaxglm.families import Likelihood
@@ -70,7 +69,7 @@ def total(measure: Measure, predictor: Predictor, batch: Batch, dispersion: np.n
 
 def null_deviance(predictor: Predictor, batch: Batch) -> np.ndarray:
     """The deviance of the `null_predictor`."""
-    batch = batch.with_columns(Columns([1.0], len(batch.sample.y)))
+    batch = batch.intercept_only()
     return total(deviance, null_predictor(predictor, batch), batch)
 
 

@@ -60,9 +60,8 @@ def _adjusted_likelihood(family: Likelihood, columns: Array, y: Array, weights: 
 def _profiles(estimates: Estimates, batch: Replicas) -> tuple[np.ndarray, np.ndarray]:
     """Each response's adjusted log-likelihood on the coarse grid, and its mean count."""
     points, lanes = batch.sample.points, min(max((1 << 15) // len(batch.sample.y), 1), 256)
-    vectors, sizes, _ = np.linalg.svd(
-        (columns := points.columns.gather(slice(None)).T) / abs(columns).max(0).clip(1e-300), full_matrices=False
-    )
+    columns = points.columns.gather(slice(None)).T
+    vectors, sizes, _ = np.linalg.svd(columns / abs(columns).max(0).clip(1e-300), full_matrices=False)
     basis = vectors[:, sizes > 1e-11 * sizes[0]].T
 
     def of_span(span: slice) -> tuple[np.ndarray, np.ndarray]:
@@ -71,12 +70,9 @@ def _profiles(estimates: Estimates, batch: Replicas) -> tuple[np.ndarray, np.nda
         weights = np.broadcast_to(weights, y.shape)
         eta = estimates.predictor.grid(points.columns, fits) + offset
         counted = np.isfinite(eta[:, 0]) * weights  # a separated row says nothing about the dispersion
-        profile = _adjusted_likelihood(
-            estimates.family, basis, y.astype(float), counted, np.where(counted[:, None] > 0, eta, 1)
-        )
-        return np.asarray(profile)[: span.stop - span.start], ((weights * y).sum(1) / weights.sum(1))[
-            : span.stop - span.start
-        ]
+        eta, filled = np.where(counted[:, None] > 0, eta, 1), slice(span.stop - span.start)
+        profile = _adjusted_likelihood(estimates.family, basis, y.astype(float), counted, eta)
+        return np.asarray(profile)[filled], ((weights * y).sum(1) / weights.sum(1))[filled]
 
     profiles, means = zip(*in_parallel(of_span, spans(batch.count, lanes)), strict=True)
     return np.concatenate(profiles), np.concatenate(means)

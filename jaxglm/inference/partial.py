@@ -22,11 +22,7 @@ _PROBES = 8
 class PartialEstimates(Estimates):
     """`raw.root` has fewer rows than there are parameters, and `raw.null` fewer columns."""
 
-    is_whole = False
-    reason = "a fit this wide keeps no information matrix"
-
-    def require_whole(self, feature: str) -> None:
-        raise ValueError(f"{feature} is not available: {self.reason}")
+    limitation = "a fit this wide keeps no information matrix"
 
     def alone(self, group: int) -> Estimates:
         return self
@@ -46,7 +42,7 @@ class MatrixFreeEstimates(PartialEstimates):
     withheld = ("se", "cov", "statistic", "p_value")
 
     @property
-    def reason(self) -> str:  # type: ignore[override]
+    def limitation(self) -> str:  # type: ignore[override]
         instead = (
             "A penalised fit has no valid standard errors in any case"
             if self.is_penalised
@@ -95,7 +91,7 @@ class MatrixFreeEstimates(PartialEstimates):
 class AbsorbedEstimates(PartialEstimates):
     """Only the slopes are reported. The levels' effects are parameters like any others."""
 
-    reason = "a fit with absorb has the covariance of its slopes alone. To get it, put the factors in the formula"
+    limitation = "a fit with absorb has the covariance of its slopes alone. To get it, put the factors in the formula"
 
     def __init__(
         self,
@@ -120,16 +116,14 @@ class AbsorbedEstimates(PartialEstimates):
         norms = np.append(estimates.norms[0, : self.first_level], counts / len(codes[0]))[None]
         if absorbed.divergence.any():
             separations = {0: _with_dropped(separations.get(0), np.pad(absorbed.divergence, (self.first_level, 0)))}
-        super().__init__(
-            model, Outcome(estimates._replace(null=null, norms=norms), separations), batch, controls, covariance
-        )
+        outcome = Outcome(estimates._replace(null=null, norms=norms), separations)
+        super().__init__(model, outcome, batch, controls, covariance)
         self.positions = np.arange(1, self.first_level)
 
     @property
     def notes(self) -> list[str]:
-        factors = ", ".join(
-            f"{n} ({len(own):,})" for n, own in zip(self.absorbed.names, self.absorbed.levels, strict=True)
-        )
+        named = zip(self.absorbed.names, self.absorbed.levels, strict=True)
+        factors = ", ".join(f"{name} ({len(levels):,})" for name, levels in named)
         notes = [f"Absorbed: {factors}; {'' if self.rank_is_exact else 'at most '}{self.rank:,} degrees of freedom."]
         if dropped := np.count_nonzero(self.absorbed.divergence):
             notes.append(f"{dropped:,} of those levels separate, so their rows have zero weight.")

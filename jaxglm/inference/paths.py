@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxglm.execution.paths.posing import Posed
 from jaxglm.execution.paths.slabs import Slabs
-from jaxglm.execution.paths.tracer import Trace, Tracer
+from jaxglm.execution.paths.tracer import Tracer
 from jaxglm.execution.problem import Outcome
 from jaxglm.execution.progress import Advance
 from jaxglm.execution.rowwise import PIECE, map_rows
@@ -57,7 +57,7 @@ class Follower:
 
     def follow(self, tracer: Tracer, lams: np.ndarray, advance: Advance) -> Sweep:
         """Go on from there."""
-        trace: Trace = tracer.follow(lams, self.tol, advance)
+        trace = tracer.follow(lams, self.tol, advance)
         family, sample, counted = self.model.family, self.sample, tracer.loss.responses.weights > 0
         # The solver's loss differs from the deviance by terms that no parameter changes.
         eta, extra = tracer.null_predictors + sample.points.offset.T, split(family, tracer.null.params)[1]
@@ -77,8 +77,7 @@ def reported(model: Model, sweep: Sweep) -> Estimates:
     outcome = Outcome.at(model, sweep.params, whole=False)
     outcome.estimates.status[:], outcome.estimates.free[:] = sweep.status, True
     estimates = Estimates(model, outcome, None, Controls.of(np.float64, "newton"))
-    vars(estimates).update(dispersion=sweep.dispersion, df_resid=np.full(estimates.count, np.nan))
-    return estimates
+    return estimates.remember(dispersion=sweep.dispersion, df_resid=np.full(estimates.count, np.nan))
 
 
 def _predictors(coef: np.ndarray, points: Points) -> Iterator[tuple[slice, np.ndarray]]:
@@ -92,19 +91,14 @@ def _predictors(coef: np.ndarray, points: Points) -> Iterator[tuple[slice, np.nd
 
 def _cells(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """From shape (L, k, m), or less, to (k, L * m)."""
-    return (
-        np.broadcast_to(values, (shape[0], values.shape[-2], shape[2]))
-        .swapaxes(0, 1)
-        .reshape(values.shape[-2], shape[0] * shape[2])
-    )
+    lams, parts, rows = shape[0], values.shape[-2], shape[2]
+    return np.broadcast_to(values, (lams, parts, rows)).swapaxes(0, 1).reshape(parts, lams * rows)
 
 
 def _misfits(family: Likelihood, sample: Sample, rows: slice, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
     y, weights, trials = (values[rows] for values in (sample.y, sample.weights, sample.trials))
-    arrays = [
-        _cells(part, eta.shape)
-        for part in (y[None], eta, extra[..., None], np.stack([weights, trials, np.ones(len(y))]))
-    ]
+    spread = np.stack([weights, trials, np.ones(len(y))])
+    arrays = [_cells(part, eta.shape) for part in (y[None], eta, extra[..., None], spread)]
     values = map_rows(measures.of_rows, family, arrays[0][0], *arrays[1:], static=(measures.misfit,))
     return values.reshape(len(eta), -1) * sample.freq_weights[rows]
 

@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import special
 
 from jaxglm.alerts import ConvergenceWarning, warn
 from jaxglm.execution.columns import as_dense
@@ -19,16 +18,10 @@ from jaxglm.execution.rowwise import PIECE, map_rows
 from jaxglm.execution.threads import in_parallel, spans
 from jaxglm.families import Likelihood
 from jaxglm.families.likelihood import Spread
-from jaxglm.inference.estimates import Estimates, check_level
+from jaxglm.inference.estimates import Estimates, normal_critical_value
 from jaxglm.inference.predictor import Piece, apply_by_group, group_sums
-from jaxglm.inference.term_tests import (
-    check_likelihood,
-    check_unpenalised,
-    held_extras,
-    misfit,
-    misfit_measure,
-    refit_free,
-)
+from jaxglm.inference.refits import held_extras, misfit, misfit_measure, refit_free
+from jaxglm.inference.term_tests import check_likelihood, check_unpenalised
 from jaxglm.objective import split
 from jaxglm.solvers.status import Status
 
@@ -47,12 +40,11 @@ def check_profile(estimates: Estimates) -> None:
 
 def profile_intervals(estimates: Estimates, chosen: np.ndarray, level: float) -> np.ndarray:
     """Shape (groups, chosen, 2). NaN for aliased coefficients and cut points."""
-    critical = special.ndtri((1 + check_level(level)) / 2)
+    critical = normal_critical_value(level)
     limits = np.full((estimates.count, len(chosen), 2), np.nan)
     wanted = (estimates.has_errors & (estimates.dispersion > 0))[:, None] & ~estimates.aliased[:, chosen]
-    wanted &= (chosen >= len(estimates.family.cut_names)) & (np.isfinite(estimates.se) | ~np.isfinite(estimates.coef))[
-        :, chosen
-    ]
+    wanted &= (np.isfinite(estimates.se) | ~np.isfinite(estimates.coef))[:, chosen]
+    wanted &= chosen >= len(estimates.family.cut_names)
     if estimates.count == 1 and _is_regular(estimates)[0]:
         limits[0, wanted[0]] = _together(estimates, estimates.positions[chosen[wanted[0]]], critical)
     pending = wanted[..., None] & np.isnan(limits)

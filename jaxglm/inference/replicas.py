@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxglm.execution.columns import Columns
 from jaxglm.execution.fitting import fit_groups, is_settled
-from jaxglm.execution.problem import Outcome, Problem, default_hints, gather, is_constant
+from jaxglm.execution.problem import Outcome, Problem, gather, is_constant
 from jaxglm.execution.progress import progress_bar
 from jaxglm.execution.shared import Lanes, fit_shared
 from jaxglm.execution.tall import is_tall
@@ -18,7 +18,6 @@ from jaxglm.inputs.matrices import Cells
 from jaxglm.inputs.recipe import Points
 from jaxglm.inputs.sample import Sample
 from jaxglm.model import Controls, Model
-from jaxglm.pytrees import cast_floats
 
 _PART_CELLS = 1 << 22
 
@@ -50,11 +49,8 @@ class Replicas(Batch):
     def lanes(self, fits: np.ndarray) -> Lanes:
         """Some fits, with every row in each."""
         values = self._values(fits)
-        y, offset, weights = (
-            values["y"],
-            values["offset"],
-            values["freq_weights"] * (self.sample.weights * values["trials"]),
-        )
+        y, offset = values["y"], values["offset"]
+        weights = values["freq_weights"] * (self.sample.weights * values["trials"])
         if self.cells.has_gaps:
             weights = np.nan_to_num(weights)
             stand_in = weights.argmax(1)[:, None]
@@ -122,7 +118,7 @@ class Replicas(Batch):
     def fit(self, model: Model, controls: Controls, runner: Runner = fit_groups, **hints: Any) -> Outcome:
         """Fits share the design wherever that settles them. The others get rows of their own, and the full care."""
         totals = self._sum_over_rows(lambda values: values["freq_weights"] * values["trials"] * self.sample.weights)
-        given = default_hints(model, totals, self.dtype).replace(**cast_floats(hints, self.dtype))
+        given = self._hints(model, totals, hints)
         with progress_bar(self.count, self.progress) as advance:
             problem = Problem(self.table(model), None, np.zeros(1, int), model, given, self.dtype, advance=advance)
             outcome, pending = Outcome.empty(problem), totals > 0

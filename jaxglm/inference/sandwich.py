@@ -48,25 +48,34 @@ class Covariance(NamedTuple):
 MODEL_BASED = Covariance()
 
 
-@serial_blas()
-def filling(covariance: Covariance, predictor: Predictor, batch: Batch, rank: np.ndarray) -> np.ndarray:
+class Sandwich(NamedTuple):
+    """What a covariance takes from the rows."""
+
+    filling: np.ndarray | None = None
     """Shape (groups, R, R), for a root of R rows."""
-    root, bread = np.nan_to_num(predictor.outcome.estimates.root), None
+    clusters: np.ndarray | None = None
+    """How many there are, shape (groups, ways)."""
+
+
+@serial_blas()
+def sandwich(covariance: Covariance, predictor: Predictor, batch: Batch, rank: np.ndarray) -> Sandwich:
+    """For any covariance but the model's own."""
+    root, bread, clusters = np.nan_to_num(predictor.outcome.estimates.root), None, None
     if covariance.kind == "observed":
         observed = _whitened_sum(lambda: _curvatures(predictor, batch), root, batch.gathered)
         values, vectors = np.linalg.eigh(np.nan_to_num(observed) + np.eye(root.shape[1]) * ~root.any(2)[:, None])
         bread = vectors / np.where(values > 0, values, np.nan)[:, None] @ vectors.mT
         if not covariance.is_robust:
-            return bread
+            return Sandwich(bread)
     if covariance.clustered:
-        meat = _clustered(predictor, batch, root)
+        meat, clusters = _clustered(predictor, batch, root)
     else:
         meat = _whitened_sum(lambda: _scores(covariance.kind, predictor, batch), root, batch.gathered)
     if covariance.kind == "HC1":
         nobs = batch.nobs()
         # With a cluster for each row, G / (G - 1) turns n - 1 back into n.
         meat *= np.where(nobs > rank, (nobs - covariance.clustered) / (nobs - rank), np.nan)[:, None, None]
-    return meat if bread is None else bread @ meat @ bread
+    return Sandwich(meat if bread is None else bread @ meat @ bread, clusters)
 
 
 def _curvatures(predictor: Predictor, batch: Batch) -> Iterator[Pair]:
@@ -161,16 +170,16 @@ class _ClusterSums:
         )
         return self
 
-    def meat(self, root: np.ndarray) -> np.ndarray:
-        """The whitened outer products of the totals, times G / (G - 1)."""
+    def meat(self, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The whitened outer products of the totals, times G / (G - 1); and that number of clusters, G."""
         self.merge()
         (groups,), sums = self.groups, self.sums[0].T
         clusters = np.bincount(groups, minlength=len(root))
         meat = _whitened_sum(lambda: iter([(sums, sums, groups[:1] if len(root) == 1 else groups)]), root)
-        return meat * np.where(clusters > 1, clusters / (clusters - 1), np.nan)[:, None, None]
+        return meat * np.where(clusters > 1, clusters / (clusters - 1), np.nan)[:, None, None], clusters
 
 
-def _clustered(predictor: Predictor, batch: Batch, root: np.ndarray) -> np.ndarray:
+def _clustered(predictor: Predictor, batch: Batch, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ways, is_short = [_ClusterSums() for _ in batch.sample.clusters], root.shape[1] < root.shape[2]
     for sample in batch.parts():
         for rows in influences(predictor, sample, Curvature.NONE):
@@ -178,5 +187,6 @@ def _clustered(predictor: Predictor, batch: Batch, root: np.ndarray) -> np.ndarr
             scores = apply_by_group(root, rows.piece.groups, scores) if is_short else scores
             for way, codes in zip(ways, sample.clusters, strict=True):
                 way.add(codes[rows.piece.rows], rows.piece.groups, scores)
-    meats = [way.gather(batch).meat(np.eye(root.shape[1])[None] if is_short else root) for way in ways]
-    return meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2]
+    whitening = np.eye(root.shape[1])[None] if is_short else root
+    meats, counts = zip(*(way.gather(batch).meat(whitening) for way in ways), strict=True)
+    return meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2], np.stack(counts[:2], 1)

@@ -41,6 +41,8 @@ class Scenarios:
     """The variables of a model, with their values in a sample."""
 
     def __init__(self, recipe: Recipe, sample: Sample) -> None:
+        if not len(sample.y):
+            raise ValueError("the fit has no row of positive weight, so its variables have no values")
         self.recipe, self.sample, self.kept = recipe, sample, sample.inputs or {}
         self.inputs = model_inputs(recipe)
         for name, variable in self.kept.items():

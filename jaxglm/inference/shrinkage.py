@@ -14,7 +14,7 @@ from jaxglm.execution.problem import Outcome
 from jaxglm.execution.progress import progress_bar
 from jaxglm.inference import measures
 from jaxglm.inference.batch import Batch
-from jaxglm.inference.estimates import Estimates, lazy
+from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.predictor import Predictor
 from jaxglm.model import Controls
 from jaxglm.solvers.status import Status
@@ -30,14 +30,7 @@ class ShrunkEstimates(Estimates):
     def __init__(self, outcome: Outcome, batch: Batch, pooled: Estimates, strength: float) -> None:
         super().__init__(pooled.model, outcome, batch, pooled.controls)
         self.pooled, self.shrink = pooled, strength
-
-    def forget_rows(self) -> None:
-        self.pooled.forget_rows()
-        super().forget_rows()
-
-    @lazy
-    def dispersion(self) -> np.ndarray:
-        return self.pooled.dispersion.repeat(self.count)
+        self.remember(dispersion=pooled.dispersion.repeat(self.count))
 
 
 def fit_shrunk(batch: Batch, pooled: Estimates, controls: Controls, strength: float) -> Outcome:
@@ -82,17 +75,15 @@ def choose_strength(batch: Batch, pooled: Estimates, controls: Controls) -> floa
     ]
     losses: dict[int, float] = {}
 
+    def held_out_misfit(train: Batch, test: Batch, strength: float) -> float:
+        predictor = Predictor(pooled.model, fit_shrunk(train, pooled, controls, strength))
+        return measures.total(measures.misfit, predictor, test).sum()
+
     with progress_bar(12, batch.progress, "strength") as advance:
 
         def loss(power: int) -> float:
             if power not in losses:
-                fits = (
-                    Predictor(pooled.model, fit_shrunk(train, pooled, controls, _RATIO**power)) for train, _ in splits
-                )
-                total = sum(
-                    measures.total(measures.misfit, fit, test).sum()
-                    for fit, (_, test) in zip(fits, splits, strict=True)
-                )
+                total = sum(held_out_misfit(train, test, _RATIO**power) for train, test in splits)
                 losses[power] = total if np.isfinite(total) else math.inf
                 advance(1)
             return losses[power]

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxglm.execution.columns import Columns
 from jaxglm.execution.mesh import gathered, on_mesh
-from jaxglm.execution.problem import Outcome, Problem, Table, constant, default_hints
+from jaxglm.execution.problem import Outcome, Problem, Table, constant
 from jaxglm.execution.progress import Advance, unwatched
 from jaxglm.execution.streams import StreamedProblem
 from jaxglm.execution.threads import pipelined, worker_count
@@ -25,7 +25,6 @@ from jaxglm.inputs.recipe import Points
 from jaxglm.inputs.sample import Sample
 from jaxglm.model import Controls, Model
 from jaxglm.objective import Curvature
-from jaxglm.pytrees import cast_floats
 from jaxglm.solvers.status import Status
 
 
@@ -45,22 +44,18 @@ class StreamedBatch(Batch):
     def gathered(self, value: Any) -> list[Any]:
         return gathered(value)
 
-    def with_columns(self, columns: Columns) -> Self:
-        """The columns must be constants, which hold for rows that they were not made for."""
-
+    def intercept_only(self) -> Self:
         def read() -> Iterator[Sample]:
-            for part in self.read():
-                yield part._replace(points=part.points._replace(columns=Columns(columns.blocks, len(part.y))))
+            return (Batch(part, 1, self.dtype).intercept_only().sample for part in self.read())
 
-        return dataclasses.replace(super().with_columns(columns), read=read)
+        return dataclasses.replace(super().intercept_only(), read=read)
 
     def pose(self, model: Model, advance: Advance = unwatched, **hints: Any) -> Problem:
         def read() -> Iterator[Table]:
             return (Batch(part, 1, self.dtype).table(model) for part in self.read())
 
         rows, weight = self.census.counted_rows, self.census.total_weight
-        given = default_hints(model, np.array([weight]), self.dtype).replace(**cast_floats(hints, self.dtype))
-        bounds = np.array([0, rows])
+        given, bounds = self._hints(model, np.array([weight]), hints), np.array([0, rows])
         return StreamedProblem(
             self.table(model), None, bounds, model, given, self.dtype, read=read, totals=(weight, rows)
         )
@@ -98,10 +93,6 @@ class Digest:
         return Sample(points, y, constant(1, len(y)), weights, constant(1, len(y)))
 
 
-def _with_intercept_alone(part: Batch) -> Batch:
-    return part.with_columns(Columns([1.0], len(part.sample.y)))
-
-
 def _scores(null: Predictor, part: Batch) -> np.ndarray:
     """The total score of each parameter, and the total of its absolute values."""
     sums: Any = 0
@@ -127,8 +118,8 @@ def measure_together(estimates: Estimates, digest: Digest) -> None:
         with on_mesh(None):
             null = measures.null_predictor(predictor, summary)
         jobs["deviance"] = lambda part: measures.total(measures.deviance, predictor, part)
-        jobs["null_deviance"] = lambda part: measures.total(measures.deviance, null, _with_intercept_alone(part))
-        jobs["null_scores"] = lambda part: _scores(null, _with_intercept_alone(part))
+        jobs["null_deviance"] = lambda part: measures.total(measures.deviance, null, part.intercept_only())
+        jobs["null_scores"] = lambda part: _scores(null, part.intercept_only())
     if not jobs:
         return
 
@@ -144,9 +135,7 @@ def measure_together(estimates: Estimates, digest: Digest) -> None:
         vanishes = (abs(score) <= np.finfo(batch.dtype).eps ** 0.55 * size)[ended.free[0]].all()
         if ended.status[0] != Status.CONVERGED or not vanishes:
             del found["null_deviance"]
-    for values in found.values():
-        values.flags.writeable = False
-    vars(estimates).update(found)
+    estimates.remember(**found)
 
 
 def joined_groups(
@@ -165,6 +154,5 @@ def joined_groups(
                 statistics[name] = None if values is None else np.full((count, *values.shape[1:]), np.nan)
             if values is not None:
                 statistics[name][groups] = values
-    estimates = Estimates(model, outcome, None, controls, covariance)
-    vars(estimates).update(statistics | {"nobs": whole_if_possible(statistics["nobs"])})
-    return estimates
+    statistics["nobs"] = whole_if_possible(statistics["nobs"])
+    return Estimates(model, outcome, None, controls, covariance).remember(**statistics)

@@ -1,18 +1,15 @@
 """Tests of one term in every fit of a batch."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from jaxglm.execution.fitting import evaluate_groups
-from jaxglm.families import Likelihood
-from jaxglm.inference import measures
-from jaxglm.inference.batch import Batch
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.moderation import moderate
+from jaxglm.inference.refits import refit
 from jaxglm.inference.replicas import Replicas
-from jaxglm.model import Model
 from jaxglm.solvers.status import Status
 
 
@@ -75,7 +72,7 @@ def can_moderate(estimates: Estimates) -> bool:
 
 def default_method(estimates: Estimates) -> str:
     """The likelihood ratio, moderated unless each response has rows enough to pin its own theta down."""
-    if not (has_likelihood_tests(estimates) and estimates.is_whole):
+    if not (has_likelihood_tests(estimates) and estimates.limitation is None):
         return "wald"
     return "moderated" if can_moderate(estimates) and np.median(estimates.nobs - 100 * estimates.df_model) < 0 else "lr"
 
@@ -94,7 +91,7 @@ def covariance_of(estimates: Estimates, chosen: np.ndarray) -> np.ndarray:
     """That of some coefficients, for a Wald test."""
     if "cov" in estimates.withheld:
         estimates.require_whole("a Wald test")
-    return estimates.cov[:, chosen][..., chosen]
+    return estimates.cov_of(chosen)
 
 
 def wald(estimates: Estimates, chosen: np.ndarray) -> Tested:
@@ -107,53 +104,6 @@ def wald(estimates: Estimates, chosen: np.ndarray) -> Tested:
     return Tested(
         np.where(confounded, np.nan, statistic), used.sum(1), estimates.df_resid if estimates.uses_t else None
     )
-
-
-def refit(
-    estimates: Estimates, without: np.ndarray | None, held: np.ndarray | None = None, *, model: Model | None = None
-) -> Estimates:
-    """The same fits without some coefficients, or with the extras held at given values."""
-    free = np.ones(estimates.raw.free.shape[1], bool)
-    if without is not None:
-        free[estimates.positions[without]] = False
-    return refit_free(estimates, np.broadcast_to(free, estimates.raw.free.shape), held, model=model)
-
-
-def refit_free(
-    estimates: Estimates,
-    free: np.ndarray,
-    held: np.ndarray | None,
-    *,
-    model: Model | None = None,
-    batch: Batch | None = None,
-) -> Estimates:
-    """The same fits with only each one's `free` parameters, and perhaps another penalty or other offsets."""
-    model, batch = model or estimates.model, batch or estimates.batch
-    hints: dict[str, Any] = {"free": free}
-    if held is not None:
-        is_coef = np.arange(free.shape[1]) < model.layout.uses.size
-        hints = {"free": free & is_coef, "extra": np.nan_to_num(held, nan=1)}
-    outcome = batch.fit(model, estimates.controls, **hints)
-    return Estimates(model, outcome, batch, estimates.controls, estimates.covariance)
-
-
-def _holds_extras(family: Likelihood) -> bool:
-    return bool(family.extras) and family.has_deviance and family.has_variance
-
-
-def held_extras(estimates: Estimates) -> np.ndarray | None:
-    """The extras of a variance function, such as theta, which R's tables and profiles hold at their estimates."""
-    return estimates.predictor.extra if _holds_extras(estimates.family) else None
-
-
-def misfit_measure(family: Likelihood) -> measures.Measure:
-    """What those tables and profiles compare: the deviance, or else minus twice the log-likelihood."""
-    return measures.deviance if _holds_extras(family) else measures.misfit
-
-
-def misfit(estimates: Estimates) -> np.ndarray:
-    """The total of that."""
-    return estimates.deviance if _holds_extras(estimates.family) else estimates.misfit
 
 
 def _ratio(full: Estimates, null: Estimates) -> Tested:

@@ -28,13 +28,9 @@ _KKT_SHARE = 1e-3
 class WorkingSetEstimates(PartialEstimates):
     """One fit or several, none of which has a `raw.root`."""
 
-    reason = "a penalised fit this wide is found on working sets of columns, and keeps no information matrix"
+    limitation = "a penalised fit this wide is found on working sets of columns, and keeps no information matrix"
     withheld = ("cov",)
-
-    def alone(self, group: int) -> Estimates:
-        alone = type(self).__new__(type(self))
-        vars(alone).update(vars(Estimates.alone(self, group)))
-        return alone
+    alone = Estimates.alone
 
     @property
     def notes(self) -> list[str]:

@@ -14,14 +14,14 @@ from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.overdispersion import dispersion_test
 from jaxglm.inference.scenarios import Grid, Scenarios
 from jaxglm.inference.term_tests import check_unpenalised
-from jaxglm.inputs.recipe import Points
 from jaxglm.inputs.roles import PlacedTerm, placed_terms
 from jaxglm.inputs.sample import Sample
-from jaxglm.results.base import INTERVAL, Number, Results, Study, Word, check_scale, warn_of_gaps
+from jaxglm.results.base import Number, Study, Word
+from jaxglm.results.predictions import INTERVAL, Predicting, check_scale, warn_of_gaps
 from jaxglm.results.tables import coefficients_of
 
 
-class Analysis(Results[Number, Word]):
+class Analysis(Predicting[Number, Word]):
     """A method that needs the training rows takes them as `data` and `given`, as in `with_data`.
 
     In a `Fits`, each table starts with the labels.
@@ -30,13 +30,9 @@ class Analysis(Results[Number, Word]):
     def _own_study(self, data: Any = None, given: dict[str, Any] | None = None) -> Study:
         """The study of just this result's fits, so that no work is spent on the other members of a batch."""
         study = self._holding(data, given or {})._study
-        estimates = study.estimates
-        if self._group is None or estimates.count == 1:
+        if self._group is None or study.estimates.count == 1:
             return study
-        alone = estimates.alone(self._group)
-        if estimates.shrink is not None:
-            alone.shrink, alone.dispersion = estimates.shrink, estimates.dispersion[:1]
-        return study._replace(estimates=alone)
+        return study._replace(estimates=study.estimates.alone(self._group))
 
     def _pieces(self, study: Study) -> Iterator[Estimates]:
         """The fits in order, in batches whose samples hold every member's rows."""
@@ -137,16 +133,9 @@ class Analysis(Results[Number, Word]):
     def _per_row(self, of_sample: Callable[[Estimates, Sample], np.ndarray]) -> np.ndarray:
         """Values that line up with `fitted`, with NaN for rows of weight zero."""
         estimates = self._study.estimates
-        sample, own = estimates.batch.sample, estimates.batch.sample
-        if self._group is not None and sample.points.groups is not None:
-            own = sample.take(np.flatnonzero(sample.points.groups == self._group))
-        values = of_sample(estimates, own) if len(own.y) else np.zeros(0)
-
-        def of_rows(points: Points, index: np.ndarray | None) -> np.ndarray:
-            rows = points.columns.rows if index is None else len(index)
-            return values if points is sample.points else np.full((rows, *values.shape[1:]), np.nan)
-
-        return self._in_training_order(of_rows)
+        sample = estimates.batch.sample
+        sample = sample if (own := self._own_rows(sample.points)) is None else sample.take(own)
+        return self._among_idle_rows(of_sample(estimates, sample) if len(sample.y) else np.zeros(0))
 
     @eager_settings()
     def residuals(self, kind: str | None = None, *, seed: Any = None, data: Any = None, **given: Any) -> np.ndarray:
@@ -274,9 +263,8 @@ class Analysis(Results[Number, Word]):
         """
         grid, intervals = self._grid(self._own_study(data, given), variable, values, at, scale, level)
         count, rows, classes, _ = intervals.shape
-        columns = self._class_column(count * rows * classes) | dict(
-            zip(INTERVAL, intervals.reshape(-1, 4).T, strict=True)
-        )
+        columns = self._class_column(count * rows * classes)
+        columns |= zip(INTERVAL, intervals.reshape(-1, 4).T, strict=True)
         held = {
             f"at_{name}" if name in columns else name: np.tile(own.repeat(classes), count)
             for name, own in grid.settings.items()

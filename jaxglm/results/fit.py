@@ -2,32 +2,30 @@
 
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from jaxglm.alerts import nearest
 from jaxglm.execution.threads import eager_settings
 from jaxglm.inference import deviance_tables
+from jaxglm.inference.partial import AbsorbedEstimates
 from jaxglm.inference.resampling import bootstrap
+from jaxglm.inference.selection import refit_selected
 from jaxglm.inputs.groups import read_clusters
+from jaxglm.results.base import Study
 from jaxglm.results.bootstrap import Bootstrap
-from jaxglm.results.large import LargeModel
+from jaxglm.results.layout import Summary
+from jaxglm.results.outcomes import warn_of_failures
 from jaxglm.results.plots import Plots
-from jaxglm.results.selection import Selection
-from jaxglm.results.summary import Summary, summarise_one
+from jaxglm.results.summary import summarise_one
 from jaxglm.results.tables import glance_columns, test_columns, tidy_columns
 
 
-class Fit(LargeModel, Selection, Plots[float, str]):
+class Fit(Plots[float, str]):
     """A fitted model. Printing it shows the summary. Tables are in the library of the input, or pandas for arrays."""
 
     _group: int
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     def summary(self) -> Summary:
         """The coefficients and measures of fit, as text."""
@@ -66,6 +64,7 @@ class Fit(LargeModel, Selection, Plots[float, str]):
         models = [study.provenance.formula or f"model {number}" for number, study in enumerate(studies, 1)]
         return self._table({"model": np.array(models, object)} | {name: row[0] for name, row in columns.items()})
 
+    @eager_settings()
     def bootstrap(
         self,
         draws: int = 1000,
@@ -74,24 +73,76 @@ class Fit(LargeModel, Selection, Plots[float, str]):
         cluster: Any = None,
         data: Any = None,
         progress: bool | None = None,
+        **given: Any,
     ) -> Bootstrap:
         """Refit the model to resamples of its rows, all in one batch.
 
         Args:
             draws: the number of resamples.
             seed: anything that `numpy.random.default_rng` takes.
-            cluster: a label for each row that the fit was given, to resample whole clusters. With `data`, the
-                table that the fit was given, it may name a column. By default, the fit's own `cluster`.
-            data: see `cluster`.
+            cluster: a label for each row that the fit was given, or a column of `data`, to resample whole clusters.
+                By default, the fit's own `cluster`.
+            data: with `given`, the training rows, as in `with_data`.
             progress: whether to show a progress bar.
         """
+        study, is_column = self._study, isinstance(cluster, str)
         if not (isinstance(draws, numbers.Integral) and draws > 1):
             raise ValueError(f"draws must be a whole number above 1, not {draws!r}")
         if self.status == "no_data":
             raise ValueError("the fit has no rows to resample")
-        if self._study.estimates.shrink is not None:
+        if study.estimates.shrink is not None:
             raise ValueError("a shrunk segment depends on the other segments, so it cannot be bootstrapped alone")
-        with eager_settings():
-            alone, rows = self._study.estimates.alone(self._group), self._study.provenance.input_rows
-            clusters = read_clusters(cluster, data, rows, alone.batch.sample.source_rows)
-            return Bootstrap(self._study, self.coef, bootstrap(alone, draws, clusters, seed, progress))
+        table = data if is_column else None
+        if is_column and study.estimates.has_rows and not given:  # the table is there only for that column
+            data = None
+        if data is not None and "cluster" in study.recipe.sources:
+            given["cluster"] = cluster
+        alone = self._holding(data, given)._study.estimates.alone(self._group)
+        clusters = read_clusters(cluster, table, study.provenance.input_rows, alone.batch.sample.source_rows)
+        return Bootstrap(study, self.coef, bootstrap(alone, draws, clusters, seed, progress))
+
+    @eager_settings()
+    def refit(self, data: Any = None, **given: Any) -> Self:
+        """The fit with no penalty and no bounds, of the columns whose coefficients are not zero.
+
+        It predicts from the same data as this one. Its tests and intervals ignore the selection, so they overstate
+        the evidence. A fit that holds no rows takes them as in `with_data`.
+        """
+        if self._study.estimates.model.penalty is None:
+            raise ValueError("refit is for a penalised fit, and this one has no penalty")
+        if not self._study.estimates.predictor.has_estimate[self._group]:
+            raise ValueError(f"the fit has no estimate (status {self.status!r}), so it selected nothing to refit")
+        study = self._holding(data, given)._study
+        estimates, recipe = refit_selected(study.estimates.alone(self._group), study.recipe)
+        terms = [term for encoder in recipe.encoders for term in encoder.terms for _ in term.columns]
+        names = recipe.names(estimates.family, estimates.model.layout)
+        study = Study(estimates, recipe, study.provenance, names, terms)
+        warn_of_failures(study)
+        return type(self)(study, 0)
+
+    @eager_settings()
+    def standard_errors(self, names: str | Sequence[str], data: Any = None, **given: Any) -> np.ndarray:
+        """The standard errors of some coefficients. A matrix-free fit, which has no `se`, solves for just these."""
+        positions = {name: position for position, name in enumerate(self._study.names)}
+        names = [names] if isinstance(names, str) else list(names)
+        for name in names:
+            if name not in positions:
+                raise ValueError(f"the model has no coefficient {name!r}{nearest(str(name), positions)}")
+        estimates = self._holding(data, given)._study.estimates
+        return self._own(estimates.errors_of(np.array([positions[name] for name in names], int)))
+
+    def absorbed_effects(self) -> Any:
+        """A table of each absorbed `factor`, `level` (as text) and `effect` on the linear predictor.
+
+        The first factor holds the intercept, and each other one averages zero. A level that separates is infinite.
+        """
+        estimates = self._study.estimates
+        if not isinstance(estimates, AbsorbedEstimates):
+            raise ValueError("the fit had no absorb")
+        absorbed = estimates.absorbed
+        columns = {
+            "factor": np.array(absorbed.names, object).repeat([len(levels) for levels in absorbed.levels]),
+            "level": np.array([str(level) for levels in absorbed.levels for level in levels.tolist()], object),
+            "effect": estimates.effects.copy(),
+        }
+        return self._table(columns)

@@ -11,10 +11,11 @@ from jaxglm.alerts import listing
 from jaxglm.inference.term_tests import benjamini_hochberg
 from jaxglm.inputs.groups import Grouping
 from jaxglm.results.fit import Fit
+from jaxglm.results.layout import Summary
 from jaxglm.results.notes import coefficient_notes
 from jaxglm.results.outcomes import warn_of_failures
 from jaxglm.results.plots import Plots
-from jaxglm.results.summary import Summary, summarise_many
+from jaxglm.results.summary import summarise_many
 from jaxglm.results.tables import glance_columns, test_columns, tidy_columns
 
 
@@ -65,22 +66,14 @@ class Fits(Plots[np.ndarray, np.ndarray]):
         warn_of_failures(study)
         return Fit(study, 0)
 
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
     def summary(self) -> Summary:
         """A count of the statuses and the first few fits, as text."""
         return summarise_many(self._study)
 
     def tidy(self, *, exponentiate: bool = False, level: float = 0.95) -> Any:
         """The labels, `Fit.tidy` of every fit, and a `note` wherever a segment changes what a term means."""
-        columns = tidy_columns(self._study, slice(None), exponentiate, level) | {
-            "note": coefficient_notes(self._study).ravel()
-        }
-        return self._labelled(columns, len(self._study.names))
+        columns = tidy_columns(self._study, slice(None), exponentiate, level)
+        return self._labelled(columns | {"note": coefficient_notes(self._study).ravel()}, len(self._study.names))
 
     def test(self, term: str | Sequence[str], method: str | None = None, *, data: Any = None, **given: Any) -> Any:
         """Test in every fit that a term, or a list of terms or coefficients, has no effect.

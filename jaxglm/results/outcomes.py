@@ -29,11 +29,11 @@ def _separation_remedy(study: Study) -> str:
 def explain(study: Study, group: int) -> str | None:
     """Why one fit did not converge. None if it did."""
     status = study.estimates.status[group]
+    if status == "converged":
+        return None
     if status != "separation":
-        return (
-            None if status == "converged" else f"The fit did not converge (status {status!r}): {EXPLANATIONS[status]}."
-        )
-    diverging = [name for name, limit in zip(study.names, study.estimates.limits[group], strict=True) if limit != 0]
+        return f"The fit did not converge (status {status!r}): {EXPLANATIONS[status]}."
+    diverging = [study.names[j] for j in np.flatnonzero(study.estimates.limits[group])]
     return (
         f"Separation: some responses are predicted perfectly, "
         f"so there is no finite estimate of {listing(diverging, 12)}. "
@@ -61,9 +61,7 @@ def warn_of_failures(study: Study) -> None:
             "glance() gives each one's status."
         )
         if estimates.separations:
-            diverging = [
-                name for name, limits in zip(study.names, estimates.limits.T, strict=True) if (limits != 0).any()
-            ]
+            diverging = [study.names[j] for j in np.flatnonzero(estimates.limits.any(0))]
             message += f" Separation leaves no finite estimate of {listing(diverging, 12)} in some."
             message += f" {_separation_remedy(study)}."
     warn(str(message), SeparationWarning if list(failures) == ["separation"] else ConvergenceWarning)

@@ -22,17 +22,19 @@ from jaxglm.inputs.sample import Provenance
 from jaxglm.model import Model
 from jaxglm.objective import split
 from jaxglm.results import path_plots
-from jaxglm.results.base import Study, check_given, check_scale, in_given_rows, make_table, warn_of_gaps
+from jaxglm.results.base import Study, check_given, make_table
 from jaxglm.results.fit import Fit
+from jaxglm.results.layout import Summary, Table, formatted
 from jaxglm.results.outcomes import warn_of_failures
-from jaxglm.results.savable import Savable
-from jaxglm.results.summary import Summary, Table, formatted
+from jaxglm.results.predictions import check_scale, in_given_rows, likeliest_classes, warn_of_gaps
+from jaxglm.results.result import Result
+from jaxglm.results.summary import model_heading
 
 _SHOWN_LAMS = 12
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Path(Savable):
+class Path(Result):
     """A penalised model at each of `lams`, which decrease. Every array has a row for each."""
 
     lams: np.ndarray
@@ -142,9 +144,7 @@ class Path(Savable):
         gaps, failed = np.isnan(values).any(tuple(range(2, values.ndim))), np.isnan(sweep.deviance[own])
         warn_of_gaps(Predictions(values, int(gaps[:, ~failed].sum()), int(gaps[:, failed].sum())))
         values = in_given_rows(values if every else values[:, 0], index, rows)
-        if scale != "class":
-            return values
-        return np.array([*classes, None], object)[np.where(np.isnan(values[..., 0]), -1, values.argmax(-1))]
+        return likeliest_classes(self.family, values) if scale == "class" else values
 
     def _measures(self) -> dict[str, np.ndarray]:
         columns = {"lam": self.lams, "nonzero": self.nonzero, "deviance": self.deviance}
@@ -179,41 +179,25 @@ class Path(Savable):
 
     def _heading(self) -> Iterator[str]:
         penalty, provenance = self._model.penalty, self._provenance
-        if provenance.formula:
-            yield f"Formula: {provenance.formula}"
-        yield f"Family:  {self.family}"
-        if provenance.event:
-            yield f"Event:   {provenance.event}"
+        yield from model_heading(self.family, provenance)
         yield f"Penalty: {', '.join(part for part in str(penalty).split(', ') if not part.startswith('lam ='))}"
         rows = provenance.input_rows - provenance.missing_rows - provenance.idle_rows
         dropped = f" ({provenance.input_rows - rows:,} left out)" * (rows < provenance.input_rows)
         yield f"Path:    {len(self):,} lams, {len(self.names):,} coefficients, {rows:,} rows{dropped}"
 
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
     def summary(self) -> Summary:
         """The model, and its measures at some of the lams."""
-        marks = {self._position(lam): "" for lam in self._marks().values()}
-        for name, lam in self._marks().items():
-            marks[self._position(lam)] += f" {name}"
-        shown = sorted({*np.linspace(0, len(self) - 1, _SHOWN_LAMS).round().astype(int).tolist(), *marks})
+        marks = {name: self._position(lam) for name, lam in self._marks().items()}
+        shown = sorted({*np.linspace(0, len(self) - 1, _SHOWN_LAMS).round().astype(int).tolist(), *marks.values()})
         columns = self._measures()
-        rows = [
-            [
-                *(
-                    f"{values[k]:,}" if values.dtype.kind == "i" else formatted(values[k])
-                    for values in columns.values()
-                ),
-                (marks.get(k, "") + f" ({self.status[k]})" * (self.status[k] != "converged")).strip(),
-            ]
-            for k in shown
-        ]
+
+        def row(k: int) -> list[str]:
+            cells = [f"{own[k]:,}" if own.dtype.kind == "i" else formatted(own[k]) for own in columns.values()]
+            remarks = [name for name, position in marks.items() if position == k]
+            return [*cells, " ".join(remarks + [f"({self.status[k]})"] * (self.status[k] != "converged"))]
+
         rest = ["... glance() gives every lam."] * (len(shown) < len(self))
-        return Summary.of([*self._heading(), "", Table([*columns, ""], rows), *rest])
+        return Summary.of([*self._heading(), "", Table([*columns, ""], list(map(row, shown))), *rest])
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from jaxglm.execution.threads import eager_settings
 from jaxglm.inference import diagnostics, prediction
-from jaxglm.inference.estimates import Estimates, check_level
+from jaxglm.inference.estimates import Estimates, normal_critical_value
 from jaxglm.inputs.sample import Sample
 from jaxglm.results import drawing
 from jaxglm.results.analysis import Analysis
@@ -33,9 +32,8 @@ class Plots(Analysis[Number, Word]):
         grouping = self._study.recipe.grouping
         if self._group is not None or grouping is None:
             return [], []
-        return [", ".join(grouping.names)], [
-            ", ".join(map(str, np.atleast_1d(np.array(key, object)))) for key in grouping.labels
-        ]
+        labels = [", ".join(map(str, np.atleast_1d(np.array(key, object)))) for key in grouping.labels]
+        return [", ".join(grouping.names)], labels
 
     @property
     def _response(self) -> str:
@@ -64,9 +62,8 @@ class Plots(Analysis[Number, Word]):
         labels = [", ".join(map(str, own)) for own in itertools.product(*parts, *[classes] * bool(classes))]
         _check_count(len(labels), 3 * _MOST_SERIES, "curves", "give at fewer values")
         x = grid.axes[variable]
-        series = (
-            intervals.reshape(-1, len(x), *intervals.shape[2:]).swapaxes(1, 2).reshape(-1, len(x), 4)[..., [0, 2, 3]]
-        )
+        series = intervals.reshape(-1, len(x), *intervals.shape[2:]).swapaxes(1, 2).reshape(-1, len(x), 4)
+        series = series[..., [0, 2, 3]]  # without the standard errors
         ax, title = drawing.axes(ax), ", ".join([*titles, *varied, *["class"] * bool(classes)])
         if grid.is_factor:
             drawing.levels(ax, x, series, labels, title)
@@ -106,12 +103,8 @@ class Plots(Analysis[Number, Word]):
             measure += ", or odds ratio in the zero part"
         ylabel = ""
         if fits and len(names) == 1:
-            measure, ylabel, names, intervals = (
-                f"{measure} of {text(names[0])}",
-                text(titles[0]),
-                fits,
-                intervals.swapaxes(0, 1),
-            )
+            measure, ylabel = f"{measure} of {text(names[0])}", text(titles[0])
+            names, intervals = fits, intervals.swapaxes(0, 1)
         _check_count(len(intervals), _MOST_SERIES, "fits", "name one coefficient in terms, which gives each fit a row")
         _check_count(len(names), _MOST_ROWS, "rows", "choose some terms, or plot from tidy()")
         ax = drawing.axes(ax, 1.2 + len(names) * max(0.28, 0.13 * len(intervals) + 0.1))
@@ -169,7 +162,7 @@ class Plots(Analysis[Number, Word]):
         """The mean response against the mean prediction in bins of the training rows, with a series for each class."""
         if not (isinstance(bins, numbers.Integral) and bins > 1):
             raise ValueError(f"bins must be a whole number above 1, not {bins!r}")
-        family, critical = self.family, special.ndtri((1 + check_level(level)) / 2)
+        family, critical = self.family, normal_critical_value(level)
         prediction.check_has_mean(family, "plot_calibration")
         pieces = self._pieces(self._own_study(data, given))
         y, weights, counts, *means = np.concatenate([_outcomes(own, own.batch.sample) for own in pieces], 1)

@@ -13,9 +13,10 @@ from jaxglm.inference.replicas import Replicas
 from jaxglm.inputs.matrices import Stack, offset_cells, per_cell_options
 from jaxglm.inputs.recipe import Points
 from jaxglm.inputs.sample import Sample
-from jaxglm.results.base import Study, check_given, in_given_rows, warn_of_gaps
+from jaxglm.results.base import Study, check_given
 from jaxglm.results.fit import Fit
 from jaxglm.results.fits import Fits
+from jaxglm.results.predictions import Predict, in_given_rows, warn_of_gaps
 
 
 class ResponseFits(Fits):
@@ -47,7 +48,7 @@ class ResponseFits(Fits):
         """Only for one response at a time."""
         raise TypeError("predict_interval takes one response at a time: use fits[label].predict_interval")
 
-    def _responses(self, data: Any, given: dict[str, Any]) -> Any:
+    def _distributions(self, data: Any, given: dict[str, Any]) -> Any:
         raise TypeError("simulate and cdf take one response at a time: call them on fits[label]")
 
     def _pieces(self, study: Study) -> Iterator[Estimates]:
@@ -59,19 +60,18 @@ class ResponseFits(Fits):
 
     def _per_row(self, of_sample: Callable[[Estimates, Sample], np.ndarray]) -> np.ndarray:
         sample = self._study.estimates.batch.sample
-        rows = np.arange(len(sample.y)) if sample.counted is None else np.flatnonzero(sample.counted)
-        values, first = np.full((len(rows if sample.counted is None else sample.counted), len(self)), np.nan), 0
+        values, first = np.full((len(sample.y), len(self)), np.nan), 0
         for piece in self._pieces(self._study):
             own = piece.batch.sample
             assert own.source_rows is not None and own.points.groups is not None
             index = own.source_rows if sample.source_rows is None else sample.source_rows.searchsorted(own.source_rows)
             if len(index):
-                values[rows[index], first + own.points.groups] = of_sample(piece, own)
+                values[index, first + own.points.groups] = of_sample(piece, own)
             first += piece.count
-        return values
+        return self._among_idle_rows(values)
 
     @eager_settings()
-    def _evaluate(self, data: Any, given: dict[str, Any], predict: Any) -> np.ndarray:
+    def _evaluate(self, data: Any, given: dict[str, Any], predict: Predict) -> np.ndarray:
         check_given(given, () if data is None else ("offset", "exposure", "zero"))
         estimates, recipe = self._study.estimates, self._study.recipe
         if data is None:
@@ -79,12 +79,9 @@ class ResponseFits(Fits):
             assert isinstance(batch, Replicas)
             sample, offsets = batch.sample, batch.cells.offset
             values = self._across_responses(sample.points, offsets, predict).values
-            if sample.idle is None or sample.counted is None:
-                return values
-            values = in_given_rows(values, np.flatnonzero(sample.counted), len(sample.counted))
-            if offsets is None:  # the cells of rows that do not count are not kept
-                values[~sample.counted] = self._across_responses(sample.idle, None, predict).values
-            return values
+            if sample.idle is None or offsets is not None:  # the cells of idle rows are not kept
+                return self._among_idle_rows(values)
+            return self._among_idle_rows(values, self._across_responses(sample.idle, None, predict).values)
         cells = per_cell_options(given, recipe.read(data, given.get("zero"))[0], self._grouping.keys)
         shared = {name: 1.0 if name == "exposure" else 0.0 for name in cells}
         points, index, rows = recipe.points(data, self.family, given | shared, routed=False)
@@ -93,7 +90,7 @@ class ResponseFits(Fits):
         warn_of_gaps(found)
         return in_given_rows(found.values, index, rows)
 
-    def _across_responses(self, points: Points, offsets: Stack | None, predict: Any) -> Predictions:
+    def _across_responses(self, points: Points, offsets: Stack | None, predict: Predict) -> Predictions:
         rows, parts = points.columns.rows, []
         for span in spans(len(self), max((1 << 20) // max(rows, 1), 1)):
             fits = np.arange(span.start, span.stop)

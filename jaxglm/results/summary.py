@@ -1,16 +1,17 @@
-"""Summaries laid out as R lays them out, as text and as HTML."""
+"""What the summary of a fit says, in the order in which R says it."""
 
-import html
 import textwrap
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Iterator
 
 import numpy as np
 
 from jaxglm.alerts import listing
+from jaxglm.families import Likelihood
 from jaxglm.inference.overdispersion import dispersion_test
 from jaxglm.inference.sandwich import MODEL_BASED
+from jaxglm.inputs.sample import Provenance
 from jaxglm.results.base import Study
+from jaxglm.results.layout import Summary, Table, aligned, formatted
 from jaxglm.results.outcomes import count_statuses, explain
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
@@ -22,80 +23,18 @@ _SHOWN_COEFFICIENTS = 1000
 _SHOWN_ZEROS = 50
 
 
-class Table(NamedTuple):
-    """Columns with a heading are numbers, which align to the right."""
-
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-
-    def lines(self) -> Iterator[str]:
-        """As text."""
-        widths = [max(map(len, column)) for column in zip(self.header, *self.rows, strict=True)]
-        for row in (self.header, *self.rows):
-            cells = (
-                cell.rjust(width) if heading else cell.ljust(width)
-                for cell, width, heading in zip(row, widths, self.header, strict=True)
-            )
-            yield "  ".join(cells).rstrip()
-
-    def markup(self) -> str:
-        """As HTML."""
-
-        def row(cells: Sequence[str], tag: str) -> str:
-            aligned = zip(cells, ("right" if heading else "left" for heading in self.header), strict=True)
-            return "".join(f'<{tag} style="text-align: {side}">{_escaped(cell)}</{tag}>' for cell, side in aligned)
-
-        body = "".join(f"<tr>{row(cells, 'td')}</tr>" for cells in self.rows)
-        return f"<table><thead><tr>{row(self.header, 'th')}</tr></thead><tbody>{body}</tbody></table>"
-
-
-def _escaped(text: str) -> str:
-    """A notebook would typeset whatever lies between two dollar signs of one element."""
-    return html.escape(text).replace("$", "<span>$</span>")
-
-
-class Summary(str):
-    """Text that an interactive prompt shows without quotes, and a notebook with a table."""
-
-    parts: Sequence[str | Table] = ()
-
-    @classmethod
-    def of(cls, parts: Sequence[str | Table]) -> Self:
-        """From lines and tables."""
-        summary = cls("\n".join(part if isinstance(part, str) else "\n".join(part.lines()) for part in parts))
-        summary.parts = parts
-        return summary
-
-    def __repr__(self) -> str:
-        return str(self)
-
-    def _repr_html_(self) -> str:
-        blocks = (f"<div>{_escaped(part)}</div>" if isinstance(part, str) else part.markup() for part in self.parts)
-        return f"<div>{''.join(blocks)}</div>"
-
-
-def formatted(value: float, digits: int = 5) -> str:
-    """A number as summaries show it."""
-    if np.isnan(value):
-        return "NA"
-    return f"{value:,.1f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"
-
-
-def _aligned(values: np.ndarray) -> list[str]:
-    """Numbers with the same decimals, enough for the smallest."""
-    sizes = abs(values[np.isfinite(values) & (values != 0)])
-    smallest, largest = (sizes.min(), sizes.max()) if len(sizes) else (1, 1)
-    form = ".3e" if smallest < 1e-5 or largest >= 1e7 else f".{max(3 - int(np.floor(np.log10(smallest))), 2)}f"
-    return ["NA" if np.isnan(value) else format(value, form) for value in values]
+def model_heading(family: Likelihood, provenance: Provenance) -> Iterator[str]:
+    """The first lines of every summary."""
+    if provenance.formula:
+        yield f"Formula: {provenance.formula}"
+    yield f"Family:  {family}"
+    if provenance.event:
+        yield f"Event:   {provenance.event}"
 
 
 def _heading(study: Study) -> Iterator[str]:
-    model, provenance = study.estimates.model, study.provenance
-    if provenance.formula:
-        yield f"Formula: {provenance.formula}"
-    yield f"Family:  {model.family}"
-    if provenance.event:
-        yield f"Event:   {provenance.event}"
+    model = study.estimates.model
+    yield from model_heading(model.family, study.provenance)
     if model.penalty is not None or model.firth:
         yield f"Penalty: {model.penalty or 'Firth'}"
     if study.estimates.covariance != MODEL_BASED:
@@ -125,28 +64,20 @@ def _coefficients(study: Study, group: int) -> Iterator[str | Table]:
     if len(coef) < len(listed):
         yield f"(The first {len(coef)} of {len(listed):,}; tidy() gives them all.)"
     if estimates.is_penalised:
-        yield Table(["", "Estimate"], list(zip(names, _aligned(coef), strict=True)))
+        yield Table(["", "Estimate"], list(zip(names, aligned(coef), strict=True)))
         yield "(A penalised fit has no valid standard errors or p-values.)"
         return
-    numbers, letter = _aligned(np.concatenate([coef, estimates.se[group, shown]])), "t" if estimates.uses_t else "z"
-    rows = [
-        (
-            name,
-            estimate,
-            se,
-            "NA" if np.isnan(z) else f"{z:.3f}",
-            "<2e-16" if p < 2e-16 else formatted(p, 3),
-            next((s for cut, s in _STARS if p < cut), ""),
-        )
-        for name, estimate, se, z, p in zip(
-            names,
-            numbers,
-            numbers[len(coef) :],
-            estimates.statistic[group],
-            estimates.p_value[group],
-            strict=False,
-        )
+    se, statistic, p_value = (values[group, shown] for values in (estimates.se, estimates.statistic, estimates.p_value))
+    numbers, letter = aligned(np.concatenate([coef, se])), "t" if estimates.uses_t else "z"
+    columns = [
+        names,
+        numbers[: len(coef)],
+        numbers[len(coef) :],
+        ["NA" if np.isnan(z) else f"{z:.3f}" for z in statistic],
+        ["<2e-16" if p < 2e-16 else formatted(p, 3) for p in p_value],
+        [next((stars for cut, stars in _STARS if p < cut), "") for p in p_value],
     ]
+    rows = list(zip(*columns, strict=True))
     yield Table(["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", ""], rows)
     if any(row[-1] for row in rows):
         yield "Signif. codes: 0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1"
@@ -179,7 +110,8 @@ def _measures(study: Study, group: int) -> Iterator[str]:
             f"{label}: {formatted(getattr(estimates, name)[group])}"
             for label, name in (("Log-likelihood", "loglik"), ("AIC", "aic"), ("BIC", "bic"))
         )
-    yield f"Observations: {estimates.nobs[group]:,.10g}"
+    clusters = [] if estimates.clusters is None else [f"{n:,.0f}" for n in np.nan_to_num(estimates.clusters[group])]
+    yield f"Observations: {estimates.nobs[group]:,.10g}" + f" in {' and '.join(clusters)} clusters" * bool(clusters)
 
 
 def _overdispersion(study: Study, group: int | None) -> Iterator[str]:
@@ -234,7 +166,7 @@ def summarise_many(study: Study) -> Summary:
         [str(label) for label in grouping.keys[shown].tolist()],
         [f"{nobs:,.10g}" for nobs in estimates.nobs[shown]],
         estimates.status[shown],
-        *(_aligned(estimates.coef[shown, j]) for j in range(len(names))),
+        *(aligned(estimates.coef[shown, j]) for j in range(len(names))),
     ]
     lines: list[str | Table] = [
         *_heading(study),

@@ -6,13 +6,7 @@ import numpy as np
 
 from jaxglm.alerts import nearest
 from jaxglm.execution.threads import eager_settings
-from jaxglm.inference.term_tests import (
-    METHODS,
-    can_moderate,
-    check_likelihood,
-    check_unpenalised,
-    default_method,
-)
+from jaxglm.inference.term_tests import METHODS, can_moderate, check_likelihood, check_unpenalised, default_method
 from jaxglm.results.base import Study
 
 _GLANCED = (
@@ -55,19 +49,15 @@ def coefficients_of(study: Study, term: str | Sequence[str]) -> np.ndarray:
     """Which coefficients some names of terms or coefficients stand for."""
     if not len(term):
         raise ValueError("term must name at least one term")
-    return np.any([_named(study, name) for name in ([term] if isinstance(term, str) else term)], 0)
-
-
-def _named(study: Study, term: str) -> np.ndarray:
-    estimates = study.estimates
+    estimates, wanted = study.estimates, dict.fromkeys([term] if isinstance(term, str) else term)
     prefixes = np.array(estimates.family.predictors or ("",))[estimates.positions // len(study.terms)]
     terms = [study.terms[column].name for column in estimates.positions % len(study.terms)]
-    chosen = np.array(
-        [term in (name, own, prefix + own) for name, own, prefix in zip(study.names, terms, prefixes, strict=True)]
-    )
-    if not chosen.any():
-        raise ValueError(f"the model has no term {term!r}{nearest(term, [*terms, *study.names])}")
-    return chosen
+    spellings = [{name, own, prefix + own} for name, own, prefix in zip(study.names, terms, prefixes, strict=True)]
+    known = set().union(*spellings)
+    for name in wanted:
+        if name not in known:
+            raise ValueError(f"the model has no term {name!r}{nearest(name, [*terms, *study.names])}")
+    return np.array([not wanted.keys().isdisjoint(own) for own in spellings])
 
 
 @eager_settings()

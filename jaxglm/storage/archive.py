@@ -49,7 +49,9 @@ def _write(stream: IO[bytes], fields: dict[str, Any]) -> None:
         with archive.open(_DOCUMENT, "w") as member:
             member.write(document.encode())
         for name, array in arrays.items():
-            with archive.open(name, "w", force_zip64=True) as member:
+            # Anything but zeros takes longer to deflate than to write. A bare `ZipInfo` is stored as it is.
+            is_sparse = np.count_nonzero(array) < array.size / 2
+            with archive.open(name if is_sparse else zipfile.ZipInfo(name), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 

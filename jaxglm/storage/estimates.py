@@ -17,7 +17,7 @@ from jaxglm.model import Controls, Model
 from jaxglm.solvers.status import Status
 from jaxglm.storage.sections import Section
 
-_METHODS = {
+_METHODS: dict[str, type[Estimates]] = {
     "absorbed": AbsorbedEstimates,
     "matrix_free": MatrixFreeEstimates,
     "working_sets": WorkingSetEstimates,
@@ -89,16 +89,13 @@ def read_estimates(section: Section, model: Model, count: int, absorbed: Absorbe
     )
     covariance = Covariance(errors.choice("kind", COVARIANCES), errors.get("clustered", bool))
 
-    estimates: Estimates = object.__new__(_METHODS[method])  # a subclass's own constructor may need rows
-    Estimates.__init__(estimates, model, Outcome(raw, separations), None, controls, covariance)
+    estimates = _METHODS[method].restored(model, Outcome(raw, separations), None, controls, covariance)
     known: dict[str, Any] = {name: section.array(name, "if", count) for name in _MEASURES}
     known["filling"] = errors.optional_array("filling", "f", count, *[raw.root.shape[1]] * 2)
     errors.require((known["filling"] is None) == (covariance == Covariance()), "filling", "agree with kind")
     known["excess"] = section.optional_array("overdispersion", "f", count, 3)
-    for values in known.values():
-        if values is not None:
-            values.flags.writeable = False
-    vars(estimates).update(known, shrink=section.get("shrink", float | None))
+    estimates.remember(**known, clusters=None)  # a file does not hold their number
+    estimates.shrink = section.get("shrink", float | None)
     if isinstance(estimates, AbsorbedEstimates) and absorbed is not None:
         estimates.absorbed, estimates.first_level = absorbed, width - len(absorbed.divergence)
         estimates.rank, estimates.rank_is_exact = section.get("rank", int), section.get("rank_is_exact", bool)

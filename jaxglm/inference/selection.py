@@ -12,7 +12,7 @@ from jaxglm.inputs.recipe import Points, Recipe
 from jaxglm.model import Layout, Model
 
 
-def refit(estimates: Estimates, recipe: Recipe) -> tuple[Estimates, Recipe]:
+def refit_selected(estimates: Estimates, recipe: Recipe) -> tuple[Estimates, Recipe]:
     """For a batch of one. The new recipe reads the same data, and keeps only those columns."""
     layout, batch = estimates.model.layout, estimates.batch
     kept = (estimates.predictor.coef[0] != 0).any(0) | layout.intercept

@@ -24,16 +24,15 @@ def locations(family: Likelihood, eta: np.ndarray, extra: np.ndarray) -> np.ndar
 def locate(estimates: Estimates, points: Points) -> Predictions:
     """Each row's group, and then its `Law.location`. NaN wherever there is no prediction."""
     means = predict(estimates, points, "response")
-    if not len(means.values):
-        return means._replace(values=np.empty((0, 1)))
-    pieces = estimates.predictor.pieces(points)
-    location = np.concatenate([locations(estimates.family, piece.eta, piece.extra) for piece in pieces], 1)
+    family, predictor = estimates.family, estimates.predictor
+    parts = [locations(family, piece.eta, piece.extra) for piece in predictor.pieces(points)]
+    location = np.concatenate(parts or [locations(family, np.empty((family.width, 0)), predictor.extra[:0].T)], 1)
     values = np.column_stack([np.zeros(location.shape[1]) if points.groups is None else points.groups, location.T])
-    values[np.isnan(means.values).reshape(len(values), -1).any(1)] = np.nan
+    values[np.isnan(means.values).any(tuple(range(1, means.values.ndim)))] = np.nan
     return means._replace(values=values)
 
 
-class Responses:
+class Distributions:
     """The distributions of some rows. A row that lacks one gives NaN."""
 
     def __init__(self, estimates: Estimates, located: np.ndarray, weights: np.ndarray, trials: np.ndarray) -> None:
