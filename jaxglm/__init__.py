@@ -3,15 +3,17 @@
 from jaxglm import families
 from jaxglm.alerts import ConvergenceWarning, PredictionWarning, SeparationWarning
 from jaxglm.api.cache import enable_cache
+from jaxglm.api.cross_validation import cross_validate, glm_cross_validate
 from jaxglm.api.fit import fit
 from jaxglm.api.glm import glm
 from jaxglm.api.many import fit_many, glm_many
-from jaxglm.api.path import PathOptions, cross_validate, glm_cross_validate, glm_path, path
+from jaxglm.api.path import glm_path, path
 from jaxglm.api.scan import glm_scan, scan
 from jaxglm.api.streams import fit_chunks
 from jaxglm.api.tuning import tune_penalty
 from jaxglm.families import Extra, Family
 from jaxglm.inputs.options import Options
+from jaxglm.inputs.path_options import PathOptions
 from jaxglm.penalties import elastic_net, lasso, ridge
 from jaxglm.results.bootstrap import Bootstrap
 from jaxglm.results.fit import Fit

@@ -99,6 +99,7 @@ def test_the_curve_its_text_and_the_progress_bar(capsys):
         ({"cluster": np.arange(120) // 2, "stratify": True}, "not both"),
         ({"folds": [([0, 1], [1, 2])] * 2}, "none in both"),
         ({"folds": [([0, 1], [120])] * 2}, "positions of rows"),
+        ({"folds": [([0, 0, 1], [2])] * 2}, "repeats a row"),
         ({"loss": "auc"}, "loss must be"),
     ],
 )

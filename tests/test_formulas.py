@@ -76,6 +76,10 @@ def test_names_and_values_are_those_of_formulaic(data, right):
         ("g.map({'a': 1, 'b': 2, 'c': 5})", lambda data: data.g.map({"a": 1, "b": 2, "c": 5})),
         ("np.where(x > 0, 'up', 'down')", lambda data: data.x > 0),
         ("pd.cut(x, [-99, -9, 0, 9])", lambda data: data.x > 0),
+        ("I(h + ')' == 's)')", lambda data: data.h == "s"),
+        ("I(center(x) * center(x))", lambda data: (data.x - data.x.mean()) ** 2),
+        ("I(Q('x').abs())", lambda data: abs(data.x)),
+        ("w.map(lambda v: v**ROWS / 2**ROWS)", lambda data: (data.w / 2) ** ROWS),
         ("exp10(x)", lambda data: 10**data.x),
         ("sqrt(w)", lambda data: data.w**0.5),
     ],
@@ -109,6 +113,29 @@ def test_columns_named_like_functions_or_keywords(data):
     assert_spans(model, data, data.x, data.k, np.log(data.w), data.h == "s")
 
 
+@pytest.mark.parametrize("name", ["it's", '5" disc', "a\\b", "cost (usd", "m²", "µg/l", "class", "e", "1"])
+@pytest.mark.parametrize("term", ["`{0}`", "scale(Q({0!r}))", "I(center(`{0}`) * exp(0 * `{0}`) + 0 * (g == 'e'))"])
+def test_a_column_may_have_any_name(data, name, term):
+    data = data.rename(columns={"x": name})
+    model = jg.glm(f"y ~ {term.format(name)}", data)
+    assert_spans(model, data, data[name])
+    assert_allclose(model.predict(data[3:4]), model.fitted[3:4])
+
+
+def test_names_that_differ_only_in_signs_stay_apart(data, tmp_path):
+    data = data.assign(**{"CD4+": data.x, "CD4-": data.w, "CD4+ n": data.k})
+    model = jg.glm("y ~ center(`CD4+ n` + `CD4+` * `CD4-`)", data)
+    model.save(tmp_path / "model")
+    assert_spans(jg.load(tmp_path / "model"), data, data.k + data.x * data.w)
+    with pytest.raises(ValueError, match=r"differ only in signs; write Q\('CD4-'\)"):
+        jg.glm("y ~ center(`CD4+`) + center(`CD4-`)", data)
+
+
+def test_a_factor_with_a_quote_in_its_name_keeps_its_levels(data):
+    model = jg.glm("""y ~ C(Q("k's"))""", data.rename(columns={"k": "k's"}))
+    assert_allclose(model.marginal_effects()["estimate"], model.coef[1:])
+
+
 @pytest.mark.parametrize("term", ["g", "C(g)"])
 def test_a_level_that_starts_with_underscores_keeps_its_column(data, term):
     data["g"] = data.g.map({"a": "A", "b": "B", "c": "__other__"})
@@ -117,6 +144,9 @@ def test_a_level_that_starts_with_underscores_keeps_its_column(data, term):
 
 def test_a_dot_leaves_out_the_response_and_the_columns_of_options(data):
     assert jg.glm("log(w) ~ . - y - g - h", data, weights="k", by="flag").names == ["Intercept", "x"]
+    assert jg.glm("scale(y) ~ .", data[["y", "x"]]).names == ["Intercept", "x"]
+    assert jg.glm("y ~ .", data[["y", "x", "w"]].set_axis(["y", 0, 1], axis=1)).names == ["Intercept", "0", "`1`"]
+    assert jg.glm("y ~ .", data[["y", "x"]], cluster=["x", "z"] * (ROWS // 2)).names == ["Intercept", "x"]
     assert jg.glm("y ~ .^2 - k", data[["y", "x", "w", "k"]], weights="k").names == ["Intercept", "x", "w", "x:w"]
 
 

@@ -205,3 +205,9 @@ def test_keep_data_false_keeps_the_statistics_but_not_the_rows(clean):
     assert_array_equal(lean.predict(clean), kept.predict(clean))
     with pytest.raises(ValueError, match="keep_data=False"):
         lean.predict()
+
+
+def test_a_masked_offset_matrix_leaves_its_rows_out():
+    X, y = np.arange(8.0), np.arange(8.0) ** 2
+    model = jg.fit(X, y, offset=np.ma.masked_greater(X[:, None], 5))
+    assert model.nobs == 6

@@ -17,7 +17,7 @@ from jaxglm.inference.term_tests import benjamini_hochberg
 from jaxglm.inputs.limits import check_size
 from jaxglm.inputs.matrices import Matrix
 from jaxglm.inputs.options import Options, given_options, refuse
-from jaxglm.results.base import Study, make_table
+from jaxglm.results.base import make_table
 from jaxglm.results.outcomes import explain
 
 
@@ -85,7 +85,7 @@ def _scan(specification: Specification, candidates: Any, method: str, options: O
     if prepared.model.family.predictors:
         raise ValueError(f"a scan needs one linear predictor, and the {prepared.model.family.name} family has several")
     null = fit_batch(prepared._replace(batch=dataclasses.replace(prepared.batch, progress=False)), options)
-    if problem := explain(Study(null, specification.recipe, *prepared[2:]), 0):
+    if problem := explain(prepared.study(null, specification.recipe), 0):
         if null.status[0] != "separation":
             raise ValueError(f"a scan needs a fit of the controls alone. {problem}")
         warn(f"In the fit of the controls alone: {problem}", SeparationWarning)

@@ -12,15 +12,18 @@ from jaxglm.execution.resident import is_resident
 from jaxglm.execution.tall import is_tall
 from jaxglm.families import Family, Likelihood
 from jaxglm.inference.batch import Batch
+from jaxglm.inference.estimates import Estimates
 from jaxglm.inputs.encoders import ArrayEncoder, Term
-from jaxglm.inputs.formulas import FormulaEncoder, parse, read_left_side
+from jaxglm.inputs.formulas import FormulaEncoder, read_left_side
 from jaxglm.inputs.frames import Frame
 from jaxglm.inputs.options import Options, check_combination, named_columns, read_dtype
+from jaxglm.inputs.parsing import parse
 from jaxglm.inputs.penalty import bind_penalty
 from jaxglm.inputs.recipe import Recipe
 from jaxglm.inputs.sample import Provenance, ResponseSource, read_sample
 from jaxglm.inputs.variables import Variable
 from jaxglm.model import Layout, Model, column_precision
+from jaxglm.results.base import Study
 
 _RESIDENT_OPTIONS = frozenset(
     ["weights", "offset", "cov", "cluster", "start", "tol", "max_steps", "dtype", "keep_data"]
@@ -35,6 +38,10 @@ class Prepared(NamedTuple):
     provenance: Provenance
     names: list[str]
     terms: list[Term]
+
+    def study(self, estimates: Estimates, recipe: Recipe) -> Study:
+        """What a result holds, once the model is fitted."""
+        return Study(estimates, recipe, self.provenance, self.names, self.terms)
 
 
 class Specification(NamedTuple):
@@ -63,11 +70,9 @@ class Specification(NamedTuple):
             precision = np.pad(precision, added, constant_values=column_precision(np.float32))
         part = np.repeat(range(len(parts)), list(map(len, parts))) if len(parts) > 1 else None
         layout = Layout.of(family.width, intercept, precision, part)
-        columns = [name for encoder in recipe.encoders for term in encoder.terms for name in term.columns]
+        penalty = bind_penalty(options.get("penalty"), terms, recipe.columns, dtype)
         return Prepared(
-            Model(
-                family, layout, bind_penalty(options.get("penalty"), terms, columns, dtype), bool(options.get("firth"))
-            ),
+            Model(family, layout, penalty, bool(options.get("firth"))),
             Batch(sample, 1 if recipe.grouping is None else len(recipe.grouping.keys), dtype, options.get("progress")),
             provenance._replace(formula=self.formula),
             recipe.names(family, layout),
@@ -81,9 +86,11 @@ def _read_family(family: str | Family, options: Options) -> Likelihood:
     return likelihood
 
 
-def _remembered_sources(options: Mapping[str, Any]) -> dict[str, Any]:
+def _remembered_sources(options: Mapping[str, Any], frame: Frame) -> dict[str, Any]:
+    """As `Recipe.sources` holds them."""
+
     def is_named(source: object) -> bool:
-        return all(isinstance(name, str) for name in (source if isinstance(source, list | tuple) else [source]))
+        return len(frame.names_in(source)) == (len(source) if isinstance(source, list | tuple) else 1)
 
     given = [name for name in ("offset", "exposure", "weights", "freq_weights", "trials", "cluster") if name in options]
     return {name: options[name] if is_named(options[name]) else None for name in given}
@@ -96,10 +103,11 @@ def from_arrays(
     likelihood = _read_family(family, options)
     intercept = bool(intercept) or likelihood.response == "ranks" or "absorb" in options
     titles = ["X", "zero"] if likelihood.takes_zero else ["X"]
-    recipe = Recipe([ArrayEncoder(title, intercept) for title in titles], "pandas", _remembered_sources(options))
-    recipe.has_zero_matrix = "zero" in options
+    recipe = Recipe(
+        [ArrayEncoder(title, intercept) for title in titles], "pandas", {}, has_zero_matrix="zero" in options
+    )
     frame, variables = recipe.read(X, options.get("zero"))
-    recipe.library = frame.library
+    recipe.library, recipe.sources = frame.library, _remembered_sources(options, frame)
     if many:
         return Specification(frame, recipe, variables, None, likelihood)
     # A plain response stays on an accelerator too. Anything that needs a closer look gets it on the host.
@@ -115,7 +123,8 @@ def from_formula(
     """With `many`, the formula has no left side. A dot leaves out the `reserved` columns."""
     caller = outside_frame()[0]
     namespace = ChainMap(caller.f_locals, caller.f_globals)
-    frame, taken = Frame(data), named_columns(options).union(reserved)
+    frame = Frame(data)
+    taken = named_columns(options, frame).union(reserved)
     left, right = parse(formula, [name for name in frame.names if name not in taken])
     if many and left is not None:
         raise ValueError(f"the responses are the columns of Y, so the formula must start with ~, not be {formula!r}")
@@ -130,6 +139,6 @@ def from_formula(
     encoders: list[Any] = [FormulaEncoder.of(side, frame, namespace) for side in sides]
     for encoder in encoders:  # without a penalty, so many levels are better absorbed
         encoder.needs_hessian = "penalty" not in options
-    recipe = Recipe(encoders, frame.library, _remembered_sources(options))
+    recipe = Recipe(encoders, frame.library, _remembered_sources(options, frame))
     recipe.response = response.encoder if response else None
     return Specification(frame, recipe, recipe.read(frame)[1], response, likelihood, formula)

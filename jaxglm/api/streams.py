@@ -20,13 +20,13 @@ from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.sandwich import Covariance
 from jaxglm.inference.streams import Digest, StreamedBatch, joined_groups, measure_together
 from jaxglm.inputs.census import Census, take_census
-from jaxglm.inputs.chunks import PER_ROW, Chunk, Reader, Source, array_chunks, naming, peeked
+from jaxglm.inputs.chunks import PER_ROW, Chunk, Source, array_chunks, naming, peeked
 from jaxglm.inputs.groups import Grouping, factorize, read_by
 from jaxglm.inputs.options import Options, given_options, named_columns, read_controls, refuse
 from jaxglm.inputs.parquet import ParquetFiles
+from jaxglm.inputs.reader import Reader
 from jaxglm.inputs.records import joined
 from jaxglm.inputs.replay import Replay, inputs_of, options_of
-from jaxglm.results.base import Study
 from jaxglm.results.fit import Fit
 from jaxglm.results.fits import Fits
 from jaxglm.results.outcomes import warn_of_failures
@@ -70,11 +70,12 @@ def glm_on_files(formula: str, paths: Any, family: str | Family, options: Option
     _check_streamed(options, "Parquet files, which are streamed", "name a column")
     files = ParquetFiles(paths)
     specification = from_formula(formula, {name: np.empty(0) for name in files}, family, options)
-    for name in sorted(named_columns(options)):
+    named = sorted(named_columns(options, specification.frame))
+    for name in named:
         specification.frame.check_name(name, "an option")
 
     def source(names: Collection[str]) -> Iterator[Chunk]:
-        for path, columns in files.batches(list(dict.fromkeys([*names, *sorted(named_columns(options))]))):
+        for path, columns in files.batches(list(dict.fromkeys([*names, *named]))):
             yield Chunk(f"the file {path!r}", columns, None, options)
 
     return _fit(specification, source, options)
@@ -117,14 +118,13 @@ def _fit(specification: Specification, source: Source, options: Options, in_memo
         if "by" in options:
             estimates = _fit_whole_groups(specification, prepared, replay, options)
         else:
-            digest = Digest(
-                functools.partial(iter, list(replay.samples())) if in_memory else replay.samples, replay.family
-            )
+            read = functools.partial(iter, list(replay.samples())) if in_memory else replay.samples
+            digest = Digest(read, replay.family)
             batch = StreamedBatch(prepared.batch.sample, 1, prepared.batch.dtype, read=digest.read, census=census)
             estimates = fit_batch(prepared._replace(batch=batch), options)
             measure_together(estimates, digest)
             estimates.forget_rows()
-    study = Study(estimates, recipe, *prepared[2:])
+    study = prepared.study(estimates, recipe)
     warn_of_failures(study)
     return Fits(study, None) if "by" in options else Fit(study, 0)
 

@@ -13,9 +13,10 @@ import pandas as pd
 
 from jaxglm.execution.mesh import gathered
 from jaxglm.families import Likelihood
-from jaxglm.inputs.chunks import Reader, check_schemas, naming
+from jaxglm.inputs.chunks import naming
 from jaxglm.inputs.formulas import FormulaEncoder
 from jaxglm.inputs.limits import MAX_COEFFICIENTS
+from jaxglm.inputs.reader import Reader, check_schemas
 from jaxglm.inputs.records import Records, joined
 from jaxglm.inputs.response import read_response
 from jaxglm.inputs.sample import MULTIPLIERS, read_multiplier
@@ -141,9 +142,8 @@ def _present(replies: list[Any]) -> list[Any]:
 
 def _example(reader: Reader) -> Records:
     """Some complete rows, the same in every process."""
-    return _present(
-        gathered(next((records.take(np.arange(min(records.rows, 256))) for records in reader.records()), None))
-    )[0]
+    heads = (records.take(np.arange(min(records.rows, 256))) for records in reader.records())
+    return _present(gathered(next(heads, None)))[0]
 
 
 def take_census(reader: Reader, family: Likelihood) -> Census:

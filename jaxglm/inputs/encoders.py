@@ -95,7 +95,7 @@ class ArrayEncoder(Encoder):
         assert self.names is not None
         blocks: list[Any] = [variable.values for variable in variables]
         for variable in variables:
-            if variable.kind != "numbers" and rows and not scipy.sparse.issparse(variable.values):
+            if variable.kind != "numbers" and rows:
                 raise ValueError(f"{variable.title} must be numeric, but holds {variable.kind}; use glm for factors")
             if variable.values.ndim == 1 and rows:
                 variable.require(~np.isinf(variable.values), "finite")

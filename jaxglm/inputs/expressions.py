@@ -1,15 +1,19 @@
-"""Which names the Python expressions in a formula take from the data, and which from the caller."""
+"""The Python expressions in a formula: which names they take from the data or the caller, and their values."""
 
 import ast
 import builtins
-import re
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from formulaic import ModelSpec
 from formulaic.transforms import TRANSFORMS
+from formulaic.utils.code import format_expr
+from formulaic.utils.layered_mapping import LayeredMapping
 
 from jaxglm.inputs.frames import Frame
+from jaxglm.inputs.syntax import Use, names_in, syntax_tree
 from jaxglm.pickling import by_reference
 
 # formulaic's own exp10 computes x ** 10.
@@ -21,7 +25,6 @@ _R_HABITS = {
     "ns": "write cr(x, df=...)",
     "ifelse": "write np.where(...)",
 }
-_QUOTED = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`""")
 
 
 class Expression(NamedTuple):
@@ -39,25 +42,12 @@ class Expression(NamedTuple):
 
 def bind_names(code: str, frame: Frame, caller: Mapping[str, Any]) -> Expression:
     """Look each name up: first among the columns, then in the caller's scope, then among the formula's functions."""
-    plain = _QUOTED.sub(lambda match: match[1] or f" Q({match[2]!r}) ", code).strip()
-    nodes = list(ast.walk(ast.parse(plain, mode="eval")))
+    tree, aliases = syntax_tree(code)
+    nodes, columns, context = list(ast.walk(tree)), [], {}
     _refuse_r_syntax(code, nodes, frame)
-    calls = [node for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)]
-    called = {id(call.func) for call in calls}
-    local = {node.arg for node in nodes if isinstance(node, ast.arg)}
-    local |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    columns = [
-        str(call.args[0].value)
-        for call in calls
-        if ast.unparse(call.func) == "Q" and call.args and isinstance(call.args[0], ast.Constant)
-    ]
-
-    context = {}
-    for node in nodes:
-        if not isinstance(node, ast.Name) or node.id in local:
-            continue
-        name, is_call = node.id, id(node) in called
-        if name in frame.names and not is_call:
+    for name, use in names_in(tree, aliases):
+        is_call = use is Use.CALLED
+        if use is Use.QUOTED or (name in frame and not is_call):
             columns.append(name)
         elif name in caller and _takes_precedence(name, caller[name], is_call):
             if _has_rows(caller[name], frame.rows):
@@ -80,7 +70,7 @@ def _refuse_r_syntax(code: str, nodes: list[ast.AST], frame: Frame) -> None:
     for node in nodes:
         if isinstance(node, ast.BitXor):
             raise ValueError(f"in the term {code}, write ** for a power; ^ is Python's exclusive or")
-        if isinstance(node, ast.Attribute) and (dotted := ast.unparse(node)) in frame.names:
+        if isinstance(node, ast.Attribute) and (dotted := ast.unparse(node)) in frame:
             raise ValueError(f"in the term {code}, put the column's name in backticks: `{dotted}`")
 
 
@@ -96,3 +86,51 @@ def _has_rows(value: object, rows: int) -> bool:
     """Such a value would be out of line once incomplete rows are dropped, and absent from new rows."""
     shape = getattr(value, "shape", None)
     return isinstance(shape, tuple) and shape[:1] == (rows,)
+
+
+def value_of(code: str, operands: Mapping[str, Any], context: Mapping[str, Any], spec: ModelSpec) -> Any:
+    """Evaluate code on some columns. Each call of a stateful transform has its state in `spec`, under its text.
+
+    formulaic's own evaluator pastes that text into more code, so it fails on quotes and on a call that is repeated.
+    """
+    tree, aliases = syntax_tree(code)
+    aliased = {alias: operands[name] for alias, name in aliases.items() if name in operands}
+    scope = {**FUNCTIONS, **context, **operands, **aliased}
+    shared = {"_context": LayeredMapping(LayeredMapping(operands, name="data"), dict(scope)), "_spec": spec}
+    for text, call in _stateful_calls(tree, scope):
+        state, name = spec.transform_state.setdefault(text, {}), f"<{text}>"  # which no code can spell
+        scope[name] = functools.partial(_referent(call.func, scope), _state=state, _metadata=None, **shared)
+        call.func = ast.Name(name, ast.Load())
+    return eval(compile(ast.fix_missing_locations(tree), "<formula>", "eval"), scope)
+
+
+def check_own_states(expressions: Mapping[str, Expression]) -> None:
+    """Refuse calls that read different columns but have one text, since signs in backticks all become underscores."""
+    seen: dict[str, tuple[str, list[str]]] = {}
+    for code, expression in expressions.items():
+        tree, aliases = syntax_tree(code)
+        for text, call in _stateful_calls(tree, FUNCTIONS | expression.context):
+            names = [name for name, _ in names_in(call, aliases)]
+            other, others_names = seen.setdefault(text, (code, names))
+            if names != others_names:
+                column = next(name for name, twin in zip(names, others_names, strict=True) if name != twin)
+                raise ValueError(
+                    f"the terms {other} and {code} would share what they learn from the rows, since their columns' "
+                    f"names differ only in signs; write Q({column!r}) in the second"
+                )
+
+
+def _stateful_calls(tree: ast.AST, scope: Mapping[str, Any]) -> list[tuple[str, ast.Call]]:
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+    return [
+        (format_expr(call), call)
+        for call in calls
+        if getattr(_referent(call.func, scope), "__is_stateful_transform__", False)
+    ]
+
+
+def _referent(node: ast.AST, scope: Mapping[str, Any]) -> Any:
+    """What a name such as `scale` or `module.scale` stands for. None for any other code."""
+    if isinstance(node, ast.Attribute):
+        return getattr(_referent(node.value, scope), node.attr, None)
+    return scope.get(node.id) if isinstance(node, ast.Name) else None

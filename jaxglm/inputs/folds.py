@@ -21,13 +21,10 @@ def read_folds(
     """`folds` is a count, a label for each row, or pairs of positions in the input."""
 
     def codes(option: str, source: Any) -> np.ndarray:
-        variable = frame.option(option, source)
-        if (
-            variable.missing is not None
-            and variable.missing[... if sample.source_rows is None else sample.source_rows].any()
-        ):
+        variable, used = frame.option(option, source), sample.source_rows
+        if variable.missing is not None and variable.missing[... if used is None else used].any():
             raise ValueError(f"{variable.title} is missing in some rows that the fit uses")
-        return np.unique(factorize([variable.take(sample.source_rows)])[0], return_inverse=True)[1]
+        return factorize([variable.take(used)])[0].astype(int)
 
     if isinstance(folds, numbers.Number):
         if stratify is not None and stratify is not False and cluster is not None:
@@ -90,6 +87,8 @@ def _given_splits(pairs: list[Any], rows: int, source_rows: np.ndarray | None) -
         if index.size and not is_mask and (index.dtype.kind not in "iu" or index.min() < 0 or index.max() >= rows):
             raise ValueError(f"each pair in folds must hold positions of rows, from 0 to {rows - 1:,}")
         mask[index if index.size else []] = True
+        if not is_mask and mask.sum() < index.size:
+            raise ValueError("a pair in folds repeats a row's position; to count a row twice, pass freq_weights")
         return mask if source_rows is None else mask[source_rows]
 
     if len(pairs) < 2:

@@ -1,70 +1,23 @@
-"""Formulas: parsing them, and encoding their terms with formulaic."""
+"""The terms of a formula, encoded with formulaic."""
 
 import copy
-import functools
-import itertools
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from formulaic import Formula, ModelSpec, SimpleFormula
-from formulaic.errors import FormulaicError
-from formulaic.parser.algos import tokenize
-from formulaic.parser.types import Factor, Token
+from formulaic import ModelSpec, SimpleFormula
+from formulaic.parser.types import Factor
 
 from jaxglm.alerts import listing
 from jaxglm.execution.columns import Columns
 from jaxglm.inputs.encoders import INTERCEPT, Encoder, Term
-from jaxglm.inputs.expressions import Expression, bind_names
+from jaxglm.inputs.expressions import Expression, bind_names, check_own_states
 from jaxglm.inputs.frames import Frame
 from jaxglm.inputs.materializer import Materializer
+from jaxglm.inputs.parsing import Side
 from jaxglm.inputs.sample import ResponseSource
 from jaxglm.inputs.text import as_factor_advice, check_labels
 from jaxglm.inputs.variables import Variable
-
-
-class Side(NamedTuple):
-    """One side of a formula."""
-
-    terms: SimpleFormula
-    mentioned: tuple[str, ...] = ()
-    """Names that must be columns even if no term is left to read them, as in `. - id`."""
-
-
-def parse(text: str, available: Iterable[str]) -> tuple[Side | None, Side]:
-    """The two sides of a formula. A dot stands for the `available` columns that are not on the left."""
-    if not isinstance(text, str):
-        raise TypeError(f"formula must be text such as 'y ~ x', not {type(text).__name__}; for arrays, use fit")
-    return _parse(text, tuple(available) if "." in text else ())
-
-
-@functools.lru_cache(256)
-def _parse(text: str, available: tuple[str, ...]) -> tuple[Side | None, Side]:
-    try:
-        formula = Formula(text, _context={"__formulaic_variables_available__": available})
-    except (FormulaicError, SyntaxError) as error:
-        raise ValueError(
-            f"cannot read the formula {text!r}: {str(error).splitlines()[0].rstrip('.')}. A name with spaces or signs "
-            "goes in backticks, and within a call a Python keyword goes in Q, as in C(Q('class'))"
-        ) from error
-    left, right = (None, formula) if isinstance(formula, SimpleFormula) else (formula.lhs, formula.rhs)
-    if not isinstance(right, SimpleFormula) or not isinstance(left, SimpleFormula | None):
-        raise ValueError(f"the formula {text!r} has several parts; for groups, pass by=")
-    if repeated := [term for term in left or () if term in right and term != "1"]:
-        raise ValueError(f"the formula {text!r} has the response {repeated[0]} on both sides")
-    tokens = list(tokenize(text))
-    _refuse_idle_powers(tokens)
-    mentioned = tuple(token.token for token in tokens if token.kind is Token.Kind.NAME and token != ".")
-    return None if left is None else Side(left), Side(right, mentioned)
-
-
-def _refuse_idle_powers(tokens: list[Token]) -> None:
-    """Outside `I(...)` a power crosses terms, so `x**2` would quietly be `x`."""
-    for base, operator in itertools.pairwise(tokens):
-        if operator in ("^", "**") and base.kind in (Token.Kind.NAME, Token.Kind.PYTHON) and base != ".":
-            raise ValueError(
-                f"in a formula, {operator} crosses terms and leaves {base} as it is; for a square, write I({base}**2)"
-            )
 
 
 class FormulaEncoder(Encoder):
@@ -77,6 +30,8 @@ class FormulaEncoder(Encoder):
         self.spec, self.expressions = ModelSpec(terms, output="numpy", na_action="ignore"), expressions
         factors = [factor for term in terms for factor in term.factors]
         self.bare = [factor.expr for factor in factors if factor.eval_method is Factor.EvalMethod.LOOKUP]
+        """The factors that are columns as they stand. The others are `expressions`, or numbers."""
+        self._reads = {name: [name] for name in self.bare} | {code: own.columns for code, own in expressions.items()}
         self.names = self.columns_behind(factors)
         self.kinds: dict[str, str] = {}
         self.dtypes: dict[str, np.dtype] = {}
@@ -89,14 +44,15 @@ class FormulaEncoder(Encoder):
         """With the names in each expression bound to columns, or to the caller's values."""
         factors = (factor for term in side.terms for factor in term.factors)
         codes = [factor.expr for factor in factors if factor.eval_method is Factor.EvalMethod.PYTHON]
-        encoder = cls(side.terms, {code: bind_names(code, frame, caller) for code in codes})
+        expressions = {code: bind_names(code, frame, caller) for code in dict.fromkeys(codes)}
+        check_own_states(expressions)
         for name in side.mentioned:
             frame.check_name(name)
-        return encoder
+        return cls(side.terms, expressions)
 
     def columns_behind(self, factors: Iterable[Factor]) -> list[str]:
-        reads = {name: [name] for name in self.bare} | {code: bound.columns for code, bound in self.expressions.items()}
-        return list(dict.fromkeys(name for factor in factors for name in reads.get(factor.expr, [])))
+        """The columns of the data that some factors read."""
+        return list(dict.fromkeys(name for factor in factors for name in self._reads.get(factor.expr, [])))
 
     def read(self, data: Any) -> tuple[Frame, list[Variable]]:
         frame = data if isinstance(data, Frame) else Frame(data)
@@ -131,10 +87,7 @@ class FormulaEncoder(Encoder):
     def _materialise(self, named: dict[str, Variable], rows: int) -> tuple[Columns, ModelSpec, set[str]]:
         """The columns, the specification with what it has learnt, and the factors that are categorical."""
         materializer = Materializer(self.spec, self.expressions, self.dtypes, named, rows, self.needs_hessian)
-        try:
-            matrix = materializer.materialise()
-        except FormulaicError as error:
-            raise ValueError(str(error)) from error
+        matrix = materializer.materialise()
         has_intercept = [term.term == "1" for term in matrix.model_spec.structure[:1]] == [True]
         columns = Columns([1.0, *matrix[1:]] if has_intercept else matrix[:], rows)
         return columns, matrix.model_spec, materializer.categorical
@@ -168,14 +121,13 @@ class FormulaEncoder(Encoder):
 
     def depending_on_rows(self) -> list[str]:
         """A term such as `I(x - x.mean())` would mean something else on new rows. A few training rows reveal it."""
+        kept = slice(None) if self.selected is None else self.selected
         for named, expected in self._probes:
             names = [name for term in self.terms for name in term.columns]
             try:
                 found = self._materialise(named, expected.shape[1])[0].gather(slice(None))
                 rounding = 1e-9 * abs(expected).max(1, keepdims=True) + 1e-13
-                same = np.isclose(found, expected, rtol=1e-7, atol=rounding).all(1)[
-                    ... if self.selected is None else self.selected
-                ]
+                same = np.isclose(found, expected, rtol=1e-7, atol=rounding).all(1)[kept]
                 changed = [name for name, unchanged in zip(names, same, strict=True) if not unchanged]
             except ValueError:
                 changed = list(self.expressions)
@@ -206,9 +158,8 @@ def response_source(encoder: FormulaEncoder, frame: Frame) -> ResponseSource:
     """The response that the encoder of a left side reads."""
     variables, title = encoder.read(frame)[1], f"the response {encoder.spec.formula[0].factors[0].expr!r}"
     if encoder.bare:
-        return ResponseSource.of(variables[0]._replace(title=title))._replace(
-            names=tuple(encoder.names), encoder=encoder
-        )
+        plain = ResponseSource.of(variables[0]._replace(title=title))
+        return plain._replace(names=tuple(encoder.names), encoder=encoder)
 
     def evaluate(index: np.ndarray | None, rows: int) -> tuple[Variable, None]:
         columns = encoder.encode(variables, index, rows)

@@ -45,14 +45,16 @@ class Frame:
             data = nw.from_native(data)
             data = data.collect() if isinstance(data, nw.LazyFrame) else data
             self.library = str(data.implementation)
-        self._data = (
-            _repeat_single_values(data) if isinstance(data, Mapping) and not isinstance(data, ParquetFiles) else data
-        )
+        is_dict = isinstance(data, Mapping) and not isinstance(data, ParquetFiles)
+        self._data = _repeat_single_values(data) if is_dict else data
         keys = list(data.keys() if isinstance(data, Mapping) else data.columns)
         self._keys = {str(key): key for key in keys}
         self._counts = Counter(map(str, keys))
         self._rows = rows if isinstance(data, Mapping) else len(data)
         self._read: dict[str, Variable] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._keys
 
     @property
     def names(self) -> list[str]:
@@ -65,6 +67,13 @@ class Frame:
         if self._rows is None:
             self._rows = len(self.column(self.names[0]).values) if self._keys else 0
         return self._rows
+
+    def names_in(self, source: Any) -> list[str]:
+        """The columns that an option names. A list of text may instead be a label for each row, and names none."""
+        if not isinstance(source, list | tuple):
+            return [source] if isinstance(source, str) else []
+        names = [part for part in source if isinstance(part, str)]
+        return names if all(name in self for name in names) or len(source) != self.rows else []
 
     def check_name(self, name: str, role: str = "the formula") -> None:
         """Refuse a name unless exactly one column has it."""
@@ -82,9 +91,8 @@ class Frame:
         self.check_name(name, role)
         if name not in self._read:
             values = self._data[self._keys[name]]
-            self._read[name] = self.loose(
-                f"column {name!r}", values.to_native() if isinstance(values, nw.Series) else values
-            )
+            native = values.to_native() if isinstance(values, nw.Series) else values
+            self._read[name] = self.loose(f"column {name!r}", native)
         return self._read[name]
 
     def loose(self, title: str, values: Any) -> Variable:

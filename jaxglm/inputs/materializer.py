@@ -1,26 +1,34 @@
 """formulaic's pandas materializer, made strict, and made to keep factors as codes."""
 
+import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from formulaic import FactorValues, ModelSpec
+from formulaic.errors import FormulaicError
 from formulaic.materializers import PandasMaterializer
 from formulaic.parser.types import Factor
 from formulaic.transforms import C
-from formulaic.utils.layered_mapping import LayeredMapping
-from formulaic.utils.stateful_transforms import stateful_eval
 
 from jaxglm.alerts import listing
 from jaxglm.execution.blocks import Coded, Slot
-from jaxglm.inputs.expressions import FUNCTIONS, Expression
+from jaxglm.inputs.expressions import Expression, value_of
 from jaxglm.inputs.limits import check_size
 from jaxglm.inputs.text import check_not_id
 from jaxglm.inputs.variables import Variable, used_levels
+
+
+@contextlib.contextmanager
+def _as_value_errors() -> Iterator[None]:
+    try:
+        yield
+    except FormulaicError as error:
+        raise ValueError(str(error)) from error
 
 
 class Materializer(PandasMaterializer):
@@ -45,11 +53,20 @@ class Materializer(PandasMaterializer):
         self._operands: dict[str, pd.Series] = {}
         super().__init__(pd.DataFrame(index=pd.RangeIndex(rows)))
 
+    @_as_value_errors()
     def materialise(self) -> Any:
         """The model matrix, once. formulaic leaves a reference cycle, which must not keep the columns alive."""
         matrix = self.get_model_matrix(self.spec)
         self.__dict__ = {"categorical": self.categorical}
         return matrix
+
+    @_as_value_errors()
+    def values_of(self, factor: Factor) -> Any:
+        """One factor before it is coded: a `Categorical`, or numbers with the rows on their first axis."""
+        values = self._evaluate_factor(factor, self.spec, set()).values.__wrapped__
+        if factor.expr in self.categorical:
+            return pd.Categorical(values)
+        return np.column_stack([*values.values()]) if isinstance(values, dict) else np.asarray(values)
 
     def _lookup(self, name: str) -> tuple[Any, set[str]]:
         variable = self.variables[name]
@@ -69,8 +86,7 @@ class Materializer(PandasMaterializer):
         """Each expression sees its own columns alone, so a column called `C` or `exp` hides no function elsewhere."""
         columns, context, is_logical = self.expressions[expr]
         self._operands = {name: self._operand(name, is_logical) for name in columns}
-        scope = LayeredMapping(LayeredMapping(self._operands, name="data"), context, {"C": self._as_factor}, FUNCTIONS)
-        values = stateful_eval(expr, scope, {expr: metadata}, spec.transform_state, spec)
+        values = value_of(expr, self._operands, {"C": self._as_factor} | context, spec)
         if isinstance(values, FactorValues):
             return values, set()
         if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "OU":
@@ -163,9 +179,8 @@ class Materializer(PandasMaterializer):
     def _treatment_coded(self, factor: Any, labels: pd.Categorical, spec: ModelSpec, reduced: bool) -> dict[str, Any]:
         """The default coding needs no matrix of levels by columns."""
         own = labels.categories.tolist()
-        levels = spec.encoder_state.setdefault(factor.expr, (factor.metadata.kind, {"categories": own}))[1][
-            "categories"
-        ]
+        _, learnt = spec.encoder_state.setdefault(factor.expr, (factor.metadata.kind, {"categories": own}))
+        levels = learnt["categories"]
         names = [f"{factor.expr}[{'T.' * reduced}{level}]" for level in levels[reduced:]]
         columns = {level: column for column, level in enumerate(levels[reduced:])}
         codes = np.array([columns.get(level, len(names)) for level in own], np.int32).take(labels.codes)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from jaxglm.alerts import nearest
 from jaxglm.families import Likelihood
 from jaxglm.families.parameters import checked
+from jaxglm.inputs.frames import Frame
 from jaxglm.model import Controls
 from jaxglm.penalties import Penalty, check_penalty
 
@@ -60,17 +61,18 @@ class Options(TypedDict, total=False):
     """Whether the result keeps a copy of the training rows."""
 
 
-def given_options(options: Any) -> Options:
-    """The options that are not None, after refusing unknown ones."""
+def given_options(options: Any, known: type = Options) -> Options:
+    """The options that ask for something, after refusing those that are not `known`."""
     for name in options:
-        if name not in Options.__annotations__:
-            raise TypeError(f"unknown option {name!r}{nearest(name, Options.__annotations__)}")
+        if name not in known.__annotations__:
+            raise TypeError(f"unknown option {name!r}{nearest(name, known.__annotations__)}")
     for name in ("firth", "keep_data", "progress"):
         if not isinstance(options.get(name), bool | np.bool_ | None):
             raise TypeError(f"{name} must be True or False, not {options[name]!r}")
     given: Any = {name: value for name, value in options.items() if value is not None}
-    if given.get("shrink") is False:
-        del given["shrink"]
+    for name in ("firth", "shrink"):
+        if isinstance(given.get(name), bool | np.bool_) and not given[name]:
+            del given[name]
     return given
 
 
@@ -81,12 +83,10 @@ def refuse(options: Options, where: str, *names: str) -> None:
             raise ValueError(f"{name} cannot be used with {where}")
 
 
-def named_columns(options: Options) -> set[str]:
+def named_columns(options: Options, frame: Frame) -> set[str]:
     """The columns that options name. A dot in a formula leaves them out."""
     per_row = ("weights", "freq_weights", "offset", "exposure", "trials", "by", "cluster", "absorb")
-    sources = [options.get(name) for name in per_row]
-    listed = (source if isinstance(source, list | tuple) else [source] for source in sources)
-    return {name for names in listed for name in names if isinstance(name, str)}
+    return {name for option in per_row for name in frame.names_in(options.get(option))}
 
 
 def read_dtype(options: Options) -> np.dtype:
@@ -109,7 +109,8 @@ def read_controls(options: Options) -> Controls:
 
 def check_combination(options: Options, family: Likelihood) -> None:
     """Refuse options that the family, or another option, rules out."""
-    penalty = check_penalty(options.get("penalty"), options.get("solver", "newton"))
+    solver = options.get("solver", "newton")
+    penalty = check_penalty(options.get("penalty"), solver)
     if "trials" in options and not family.takes_trials:
         raise ValueError(f"trials is for binomial families, not {family.name}")
     if "shrink" in options:
@@ -127,14 +128,15 @@ def check_combination(options: Options, family: Likelihood) -> None:
         raise ValueError(f"exposure needs a log link, but the family is {family}; use offset")
     _check_covariance(options, family)
     if "absorb" in options:
-        refuse(options, "absorb", "by", "penalty", "start", *["firth"] * bool(options.get("firth")))
-        refuse(options, "absorb, unless it is 'newton'", *["solver"] * (options.get("solver", "newton") != "newton"))
+        refuse(options, "absorb", "by", "penalty", "start", "firth")
+        if solver != "newton":
+            raise ValueError("solver cannot be used with absorb, unless it is 'newton'")
         if family.takes_zero or family.response in ("classes", "ranks"):
             raise ValueError(f"absorb cannot be used with the {family.name} family")
-    if options.get("firth"):
+    if "firth" in options:
         if not family.takes_firth:
             raise ValueError(f"firth is for the binomial and poisson families, not {family.name}")
-        if penalty is not None or options.get("solver", "newton") != "newton":
+        if penalty is not None or solver != "newton":
             raise ValueError(f"firth cannot be combined with {'penalty' if penalty else 'a solver other than newton'}")
 
 

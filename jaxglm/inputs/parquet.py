@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import os
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -84,14 +85,12 @@ class ParquetFiles(Mapping[str, Any]):
             # Without a buffer, or with read-ahead, Arrow would hold a row group whole.
             options = {"buffer_size": 1 << 20, "pre_buffer": False, "page_checksum_verification": True}
             with _reading(path), pa.OSFile(path) as source, pq.ParquetFile(source, **options) as file:
-                stored = file.schema_arrow.names
+                stored = Counter(file.schema_arrow.names)
                 for name in names:
-                    if (count := stored.count(name)) != 1 and (count or name not in constants):
+                    if (count := stored[name]) != 1 and (count or name not in constants):
                         raise ValueError(f"the file {path!r} has {count or 'no'} column{'s' * (count > 1)} {name!r}")
                 own = [name for name in names if name in stored]
-                tables = (
-                    pa.table(batch) for batch in file.iter_batches(part_rows(len(own)), columns=own or stored[:1])
-                )
+                tables = map(pa.table, file.iter_batches(part_rows(len(own)), columns=own or list(stored)[:1]))
                 for table in tables if file.metadata.num_rows else [file.schema_arrow.empty_table()]:
                     for name in (name for name in names if name not in stored):
                         table = table.append_column(name, pa.repeat(constants[name], len(table)))

@@ -18,14 +18,17 @@ def bind_penalty(penalty: Penalty | None, terms: list[Term], names: list[str], d
     intercept = np.array([term.is_intercept for term in terms])
     is_named = penalty.groups is True or any(isinstance(value, Mapping) for value in vars(penalty).values())
     slopes = [(term, name) for term, name in zip(terms, names, strict=True) if is_named and not term.is_intercept]
+    positions: dict[str, list[int]] = {}
+    for position, (term, name) in enumerate(slopes):
+        for label in dict.fromkeys([term.name, name]):
+            positions.setdefault(label, []).append(position)
 
     def by_name(setting: str, given: Mapping[str, Any], values: np.ndarray) -> np.ndarray:
         for key, own in given.items():
-            chosen = np.flatnonzero([key in (term.name, name) for term, name in slopes])
-            if not len(chosen):
-                known = nearest(key, [label for term, name in slopes for label in (term.name, name)])
+            if not (chosen := positions.get(key)):
+                known = nearest(str(key), positions)
                 raise ValueError(f"the penalty's {setting} names {key!r}, which is no penalised term{known}")
-            if np.shape(own) not in ((), chosen.shape * values.ndim):
+            if np.shape(own) not in ((), (len(chosen),) * values.ndim):
                 raise ValueError(f"{key!r} has {len(chosen)} columns, but its {setting} has shape {np.shape(own)}")
             values[np.ix_(*[chosen] * values.ndim)] = own
         return values

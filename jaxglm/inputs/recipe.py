@@ -17,7 +17,7 @@ from jaxglm.inputs.absorbed import Absorbed
 from jaxglm.inputs.encoders import ArrayEncoder, Encoder
 from jaxglm.inputs.frames import Frame
 from jaxglm.inputs.groups import Grouping, read_by
-from jaxglm.inputs.variables import Variable
+from jaxglm.inputs.variables import Variable, as_array
 from jaxglm.model import Layout
 
 
@@ -63,7 +63,7 @@ class Offsets(NamedTuple):
         elif isinstance(offset, list | tuple) and offset and all(isinstance(name, str) for name in offset):
             sources = list(offset)
         else:
-            sources = [*np.asarray(offset).T] if np.ndim(offset) == 2 else [offset]
+            sources = [*as_array("offset", offset).T] if np.ndim(offset) == 2 else [offset]
         return cls(
             [frame.option("offset", source) for source in sources],
             [] if exposure is None else [frame.option("exposure", exposure)],
@@ -107,14 +107,18 @@ class Recipe:
     response: Encoder | None = None
     """The encoder of the formula's left side, if it had one."""
 
+    @property
+    def columns(self) -> list[str]:
+        """The names of the encoders' columns."""
+        return [name for encoder in self.encoders for term in encoder.terms for name in term.columns]
+
     def read(self, data: Any, others: Any = None) -> tuple[Frame, list[list[Variable]]]:
         """The frame, and each encoder's variables. `others` is the matrix of a second array encoder."""
         frame, variables = self.encoders[0].read(data)
         read = [variables]
         for encoder in self.encoders[1:]:
-            own, variables = encoder.read(
-                frame if not isinstance(encoder, ArrayEncoder) else data if others is None else others
-            )
+            matrix = data if others is None else others
+            own, variables = encoder.read(matrix if isinstance(encoder, ArrayEncoder) else frame)
             if own.rows != frame.rows:
                 raise ValueError(f"zero has {own.rows:,} rows, but X has {frame.rows:,}")
             read.append(variables)
@@ -127,7 +131,7 @@ class Recipe:
 
     def names(self, family: Likelihood, layout: Layout) -> list[str]:
         """Those of the coefficients."""
-        columns = [name for encoder in self.encoders for term in encoder.terms for name in term.columns]
+        columns = self.columns
         used = np.argwhere(layout.uses[:, : len(columns)])[self.absorbed is not None :].T.tolist()
         prefixes = family.predictors or ("",)
         names = [prefixes[part] + columns[column] for part, column in zip(*used, strict=True)]
@@ -152,22 +156,10 @@ class Recipe:
         factors = self.absorbed.read(frame, given.get("absorb")) if self.absorbed else []
         index = complete_rows([*itertools.chain(*variables), *offsets.offset, *offsets.exposure, *labels, *factors])
         rows = frame.rows if index is None else len(index)
-        width = sum(len(term.columns) for encoder in self.encoders for term in encoder.terms)
-        columns = self.encode(variables, index, rows) if rows else Columns([np.empty((0, width))], 0)
+        columns = self.encode(variables, index, rows) if rows else Columns([np.empty((0, len(self.columns)))], 0)
         if self.absorbed:
             columns = self.absorbed.beside(columns, self.absorbed.codes([variable.take(index) for variable in factors]))
-        groups = None
-        if routed:
-            assert self.grouping is not None
-            codes, found = self.grouping.find([variable.take(index) for variable in labels])
-            known = self.grouping.keys.get_indexer(found)
-            if (known < 0).any() and given.get("unseen") != "pooled":
-                unseen = listing([repr(label) for label in found[known < 0].tolist()])
-                raise ValueError(
-                    f"the fit has no segment {unseen} of {', '.join(self.grouping.names)}; "
-                    "to use the pooled model there, pass unseen='pooled'"
-                )
-            groups = known[codes]
+        groups = self._groups([variable.take(index) for variable in labels], given.get("unseen")) if routed else None
         return Points(columns, offsets.total(family, index, rows), groups), index, frame.rows
 
     def source(self, option: str, frame: Frame, given: Any) -> Any:
@@ -177,7 +169,7 @@ class Recipe:
                 raise ValueError(f"the fit had no {option}, so new rows take none")
             return None
         remembered = self.sources[option]
-        if given is None and not (remembered and set(np.atleast_1d(remembered)) <= set(frame.names)):
+        if given is None and not (remembered and all(name in frame for name in np.atleast_1d(remembered))):
             column = f", or give the data a column {remembered!r}" if remembered else ""
             raise ValueError(f"the fit had {option}, so new rows need it too: pass {option}={column}")
         return remembered if given is None else given
@@ -187,3 +179,15 @@ class Recipe:
         if given is None and not self.grouping.by_name:
             raise ValueError("predict needs each row's segment: pass by=")
         return read_by(frame, self.grouping.names if given is None else given)[1]
+
+    def _groups(self, labels: list[Variable], unseen: str | None) -> np.ndarray:
+        assert self.grouping is not None
+        codes, found = self.grouping.find(labels)
+        known = self.grouping.keys.get_indexer(found)
+        if (known < 0).any() and unseen != "pooled":
+            absent = listing([repr(label) for label in found[known < 0].tolist()])
+            raise ValueError(
+                f"the fit has no segment {absent} of {', '.join(self.grouping.names)}; "
+                "to use the pooled model there, pass unseen='pooled'"
+            )
+        return known[codes]

@@ -33,10 +33,6 @@ class Records(NamedTuple):
         """The variables that play a role, in order."""
         return [variable for (own, _), variable in self.variables.items() if own == role]
 
-    def columns(self, names: Iterable[str]) -> dict[str, Variable]:
-        """Those that a formula names."""
-        return {name: self.variables["column", name] for name in names}
-
     @property
     def entries(self) -> float:
         """How many values a row stores, on average."""

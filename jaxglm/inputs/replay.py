@@ -9,10 +9,11 @@ import pandas as pd
 
 from jaxglm.families import Likelihood
 from jaxglm.inputs.census import plain_response
-from jaxglm.inputs.chunks import MATRICES, Reader, naming
+from jaxglm.inputs.chunks import naming
 from jaxglm.inputs.formulas import FormulaEncoder, response_source
 from jaxglm.inputs.frames import Frame
 from jaxglm.inputs.options import Options
+from jaxglm.inputs.reader import MATRICES, Reader
 from jaxglm.inputs.recipe import Recipe
 from jaxglm.inputs.records import Records
 from jaxglm.inputs.sample import MULTIPLIERS, NoRowsError, ResponseSource, Sample, read_sample

@@ -1,6 +1,5 @@
 """Which columns of the design each term and each variable of a model stands behind."""
 
-import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 from jaxglm.inputs.encoders import Encoder, Term
 from jaxglm.inputs.formulas import FormulaEncoder
 from jaxglm.inputs.recipe import Recipe
+from jaxglm.inputs.syntax import lone_column
 
 
 class PlacedTerm(NamedTuple):
@@ -78,13 +78,13 @@ def model_inputs(recipe: Recipe) -> dict[str, Input]:
     for term in placed_terms(recipe):
         for name in term.variables:
             readers[name].append(term)
-    inputs = {}
+    inputs, levels = {}, _levels(recipe)
     for name, terms in readers.items():
         own = [term for term in terms if _is_variable_itself(recipe.encoders[term.part], term, name)]
         columns = np.concatenate([np.zeros(0, int), *(term.columns for term in terms)])
         shown_in = int(own[0].columns[0]) if own else None
         alone = all(term.variables == [name] for term in terms)
-        inputs[name] = Input(name, columns, shown_in, len(own) == len(terms), alone, *_levels(recipe, name))
+        inputs[name] = Input(name, columns, shown_in, len(own) == len(terms), alone, *levels.get(name, (None, None)))
     return inputs
 
 
@@ -94,17 +94,15 @@ def _is_variable_itself(encoder: Encoder, term: PlacedTerm, name: str) -> bool:
     return term.factors == {name} and encoder.kinds[name] == "numbers"
 
 
-def _levels(recipe: Recipe, name: str) -> tuple[list[Any] | None, Any]:
-    """The levels and the reference level, where the formula declares or implies them."""
-    spelt = re.escape(name)
-    as_factor = re.compile(rf"{spelt}$|C\(({spelt}|`{spelt}`|Q\(.{spelt}.\))[,)]")
+def _levels(recipe: Recipe) -> dict[str | None, tuple[list[Any], Any]]:
+    """The levels and the reference level of each variable for which the formula declares or implies them."""
     encoders = [encoder for encoder in recipe.encoders if isinstance(encoder, FormulaEncoder)]
+    found: dict[str | None, tuple[list[Any], Any]] = {}
     for encoder in encoders:
         for code, (_, state) in encoder.spec.encoder_state.items():
-            if "categories" in state and as_factor.match(code):
-                levels = list(state["categories"])
+            if "categories" in state:
+                name, levels = lone_column(code) if code in encoder.expressions else code, list(state["categories"])
                 base = getattr(getattr(state.get("contrasts"), "contrasts", None), "base", None)
-                return levels, base if base in levels else levels[0]
-    if any(encoder.dtypes.get(name) == np.bool_ for encoder in encoders):
-        return [False, True], False
-    return None, None
+                found.setdefault(name, (levels, base if base in levels else levels[0]))
+    booleans = (name for encoder in encoders for name, dtype in encoder.dtypes.items() if dtype == np.bool_)
+    return {name: ([False, True], False) for name in booleans} | found

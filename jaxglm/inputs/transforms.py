@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor
 from formulaic.transforms import TRANSFORMS
 
-from jaxglm.inputs.chunks import Reader, naming
+from jaxglm.inputs.chunks import naming
 from jaxglm.inputs.formulas import FormulaEncoder
 from jaxglm.inputs.materializer import Materializer
 from jaxglm.inputs.order_statistics import Column
+from jaxglm.inputs.reader import Reader
 from jaxglm.inputs.records import Records
+from jaxglm.inputs.variables import Variable
 
 State = dict[str, Any]
 _NOT_EXACT = "cannot be used when the rows are not all in one table"
@@ -28,32 +28,26 @@ def factors_of(encoder: FormulaEncoder) -> list[Factor]:
     return [factor for factor in dict.fromkeys(factors) if factor.eval_method is not Factor.EvalMethod.LITERAL]
 
 
-def _columns_of(encoder: FormulaEncoder, factor: Factor) -> list[str]:
-    return encoder.expressions[factor.expr].columns if factor.expr in encoder.expressions else [factor.expr]
+def _variables_of(encoder: FormulaEncoder, factor: Factor, records: Records) -> dict[str, Variable]:
+    return {name: records.variables["column", name] for name in encoder.columns_behind([factor])}
 
 
 def evaluate(encoder: FormulaEncoder, factor: Factor, records: Records, stand_ins: dict[str, Any] | None = None) -> Any:
-    """A `Categorical`, or numbers with the rows on their first axis."""
-    named = {name: variable.take(None) for name, variable in records.columns(_columns_of(encoder, factor)).items()}
+    """A `Categorical`, or numbers with the rows on their first axis. `stand_ins` replace the formula's functions."""
+    named = {name: variable.take(None) for name, variable in _variables_of(encoder, factor, records).items()}
     dtypes = {name: variable.values.dtype for name, variable in named.items() if variable.kind == "numbers"}
-    expressions = {
-        code: bound._replace(context=(stand_ins or {}) | bound.context) for code, bound in encoder.expressions.items()
-    }
-    materializer = Materializer(encoder.spec, expressions, dtypes, named, records.rows)
-    try:
-        values = materializer._evaluate_factor(factor, encoder.spec, set()).values.__wrapped__
-    except FormulaicError as error:
-        raise ValueError(str(error)) from error
-    if materializer.categorical:
-        return pd.Categorical(values)
-    return np.column_stack([*values.values()]) if isinstance(values, dict) else np.asarray(values)
+    expressions = encoder.expressions
+    if stand_ins:
+        bound = expressions[factor.expr]
+        expressions = {factor.expr: bound._replace(context=stand_ins | bound.context)}
+    return Materializer(encoder.spec, expressions, dtypes, named, records.rows).values_of(factor)
 
 
 def check_rowwise(encoder: FormulaEncoder, sample: Records) -> None:
     """Refuse an expression such as `I(x - x.mean())`. Rows that are evaluated alone reveal it."""
     for factor in (factor for factor in factors_of(encoder) if factor.expr in encoder.expressions):
         together = np.asarray(evaluate(encoder, factor, sample))
-        inputs = [getattr(v.values, "codes", v.values) for v in sample.columns(_columns_of(encoder, factor)).values()]
+        inputs = [getattr(v.values, "codes", v.values) for v in _variables_of(encoder, factor, sample).values()]
         telling = [*inputs, *([together.reshape(sample.rows, -1)[:, 0]] if together.dtype.kind in "biuf" else [])]
         rows = [pick(values) for values in telling for pick in (np.argmin, np.argmax)]
         for row in np.unique([*rows, *np.linspace(0, sample.rows - 1, _PROBES).astype(int)]):
@@ -199,7 +193,7 @@ def _next_unlearnt(encoder: FormulaEncoder, factor: Factor, records: Records) ->
 
 def _arguments(reader: Reader, encoder: FormulaEncoder, factor: Factor) -> Iterator[np.ndarray]:
     """What the first transform without a state is applied to."""
-    for records in reader.records(_columns_of(encoder, factor)):
+    for records in reader.records(encoder.columns_behind([factor])):
         reached = _next_unlearnt(encoder, factor, records)
         assert reached is not None
         if not np.isfinite(reached.data).all():

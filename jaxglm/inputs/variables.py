@@ -13,7 +13,7 @@ from jaxglm.alerts import listing
 
 
 class Variable(NamedTuple):
-    """Numbers and booleans as a NumPy array, labels as a `Categorical`, and times as an `Index`."""
+    """Numbers and booleans as an array, labels as a `Categorical`, and times as an `Index`. A whole X is one too."""
 
     title: str
     """What messages call it."""
@@ -28,7 +28,7 @@ class Variable(NamedTuple):
         """What must stay the same between fitting and predicting."""
         if isinstance(self.values, pd.Categorical):
             return "labels"
-        return "numbers" if isinstance(self.values, np.ndarray | jax.Array) else "times"
+        return "times" if isinstance(self.values, pd.Index) else "numbers"
 
     def take(self, index: np.ndarray | None) -> "Variable":
         """Some rows (None for all), none of them missing, without the levels that they do not use."""

@@ -8,9 +8,10 @@ from collections.abc import Collection, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from formulaic.utils.code import format_expr, sanitize_variable_names
+from formulaic.utils.code import format_expr
 
 from jaxglm.inputs.expressions import FUNCTIONS, Expression
+from jaxglm.inputs.syntax import syntax_tree
 from jaxglm.storage.allowed import LIBRARY, METHODS, NAMES, SYNTAX
 from jaxglm.storage.sections import Section
 from jaxglm.storage.supplies import Supplies
@@ -20,9 +21,8 @@ _LIBRARY_NAMES = {id(function): name for name, function in sorted(LIBRARY.items(
 
 
 def _parse(code: str, columns: Collection[str]) -> tuple[ast.AST, set[str]]:
-    """The very tree that formulaic will evaluate, and the names in it that stand for columns."""
-    aliases: dict[str, str] = {}
-    tree = ast.parse(sanitize_variable_names(code, {}, aliases), mode="eval")
+    """The very tree that will be evaluated, and the names in it that stand for columns."""
+    tree, aliases = syntax_tree(code)
     return tree, {*columns, *(alias for alias, name in aliases.items() if name in columns)}
 
 
