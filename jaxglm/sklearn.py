@@ -31,6 +31,8 @@ __all__ = ["GLMClassifier", "GLMRegressor"]
 _RESCUE = 1e-4
 """The strength of the ridge that stands in where the data determine no unpenalised fit."""
 _INPUT: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+_TRAINING_INPUT = _INPUT | {"ensure_all_finite": False}
+"""Reading the rows finds NaN and infinity anyway."""
 
 
 class _GLM(BaseEstimator):
@@ -55,17 +57,22 @@ class _GLM(BaseEstimator):
         return penalty if self.alpha else None
 
     @eager_settings()
-    def _fit(self, X: Any, y: Any, family: Likelihood, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """Set `fit_`. Returns the intercept and the slopes of each predictor."""
-        if hasattr(self, "feature_names_in_") and not scipy.sparse.issparse(X):
-            X = pd.DataFrame(X, columns=self.feature_names_in_, copy=False)
+    def _fit(
+        self, X: Any, y: Any, family: Likelihood, weights: np.ndarray | None, event: str | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Set `fit_`, and return each predictor's intercept and slopes. `event` names the class that is 1 in `y`."""
+        is_named = hasattr(self, "feature_names_in_") and not scipy.sparse.issparse(X)
+        table = pd.DataFrame(X, columns=self.feature_names_in_, copy=False) if is_named else X
         given = {"freq_weights": weights, "solver": self.solver, "tol": self.tol, "max_steps": self.max_iter}
 
         def attempt(penalty: Penalty | None) -> Study:
             options = given_options(given | {"penalty": penalty})
-            specification = from_arrays(X, y, family, self.fit_intercept, options)
+            specification = from_arrays(table, y, family, self.fit_intercept, options)
+            if any(variable.missing is not None for variable in specification.variables[0]):
+                raise ValueError(f"X contains NaN, which {type(self).__name__} does not take; impute or drop those")
             prepared = specification.prepare(options)
-            return Study(fit_batch(prepared, options), specification.recipe, *prepared[2:])
+            study = prepared.study(fit_batch(prepared, options), specification.recipe)
+            return study._replace(provenance=study.provenance._replace(event=event))
 
         penalty = self._penalty()
         study = None if penalty is None and X.shape[1] > X.shape[0] else attempt(penalty)
@@ -165,7 +172,7 @@ class GLMRegressor(RegressorMixin, _GLM):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """A weight counts as that many copies of its row."""
-        X, y = validate_data(self, X, y, y_numeric=True, **_INPUT)
+        X, y = validate_data(self, X, y, y_numeric=True, **_TRAINING_INPUT)
         intercept, slopes = self._fit(X, y, self._family(), _read_weights(sample_weight, X))
         self.intercept_, self.coef_ = float(intercept[0]), slopes[0]
         return self
@@ -216,19 +223,22 @@ class GLMClassifier(ClassifierMixin, _GLM):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """A weight counts as that many copies of its row."""
-        X, y = validate_data(self, X, y, **_INPUT)
+        X, y = validate_data(self, X, y, **_TRAINING_INPUT)
         check_classification_targets(y)
         weights = _read_weights(sample_weight, X)
         classes = np.unique(y if weights is None else y[weights > 0])
         if len(classes) < 2:
             raise ValueError("y must have two classes or more among the rows that have any weight, but has one class")
         # A class that is absent has no weight, so its rows may take any label.
-        labels = pd.Categorical.from_codes(classes[:-1].searchsorted(y), classes.tolist())
-        family = families.binomial if len(classes) == 2 else families.multinomial
-        link = choose_link(self.link, family.__name__, Quantile)
-        intercept, slopes = self._fit(X, labels, family(link), weights)
-        reference = len(classes) - len(slopes) if len(classes) > 2 else 0
-        self.intercept_, self.coef_ = np.pad(intercept, (reference, 0)), np.pad(slopes, ((reference, 0), (0, 0)))
+        codes = classes[:-1].searchsorted(y)
+        if len(classes) == 2:  # as numbers, since among labels the event would be "yes" even where that comes first
+            family = families.binomial(choose_link(self.link, "binomial", Quantile))
+            self.intercept_, self.coef_ = self._fit(X, codes, family, weights, event=str(classes[1]))
+        else:
+            family = families.multinomial(choose_link(self.link, "multinomial", Quantile))
+            intercept, slopes = self._fit(X, pd.Categorical.from_codes(codes, classes.tolist()), family, weights)
+            reference = (len(classes) - len(slopes), 0)
+            self.intercept_, self.coef_ = np.pad(intercept, reference), np.pad(slopes, (reference, (0, 0)))
         self.classes_ = classes
         return self
 

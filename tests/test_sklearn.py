@@ -48,6 +48,20 @@ def test_a_classifier_agrees_with_scikit_learn(classes):
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-6)
 
 
+@pytest.mark.parametrize("classes", [["churn", "no"], ["Yes", "no"], ["known", "unknown"], ["A", "a"]])
+def test_the_event_is_the_second_class_whatever_it_is_called(classes):
+    model = GLMClassifier().fit(X, np.where(Y > 0, classes[1], classes[0]))
+    assert model.classes_.tolist() == classes and classes[1] in str(model.fit_)
+    assert_allclose(model.predict_proba(X), GLMClassifier().fit(X, Y > 0).predict_proba(X))
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize(("value", "reason"), [(np.nan, "contains NaN"), (np.inf, "must be finite")])
+def test_a_value_that_is_not_finite_is_refused(form, value, reason):
+    with pytest.raises(ValueError, match=reason):
+        GLMRegressor().fit(form(X.mask(X > 2, value)), Y)
+
+
 def test_a_search_routes_weights_through_a_pipeline():
     with sklearn.config_context(enable_metadata_routing=True):
         model = GLMRegressor().set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
