@@ -242,7 +242,6 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
         ("a.__dict__", {"values": {"a.__dict__": 1}}, "uses a.__dict__"),
         ("abs(`is instance`)", {}, "the name is_instance"),
         ("scale(x, _state={})", {}, "the argument _state"),
-        ("""scale(x == '"')""", {}, "a quote"),
         ("scale(x)", {}, r"have the state of scale\(x\)"),
     ],
 )

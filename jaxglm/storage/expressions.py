@@ -105,9 +105,6 @@ def _refusals(tree: ast.AST, columns: set[str], references: Mapping[str, Any]) -
             yield f"a call of {ast.unparse(node.func)}"
         elif isinstance(node, ast.keyword) and (node.arg is None or node.arg.startswith("_")):
             yield f"the argument {node.arg or '**'}"
-    for call in _stateful_calls(tree, {**FUNCTIONS, **references}):
-        if '"' in call or "\\" in call:  # formulaic pastes such a call, as text, into more code
-            yield f"a quote or a backslash within {call}"
 
 
 def _nested(references: Mapping[str, Any]) -> dict[str, Any]:
