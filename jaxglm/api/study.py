@@ -40,7 +40,7 @@ def run_study(prepared: Prepared, recipe: Recipe, options: Options) -> Study:
     estimates = (
         _shrunk(prepared, recipe, options) if "shrink" in options else fit_batch(prepared, options, recipe.absorbed)
     )
-    study = Study(estimates, recipe, *prepared[2:])
+    study = prepared.study(estimates, recipe)
     if not options.get("keep_data", True):
         estimates.forget_rows()
     warn_of_failures(study)
@@ -97,7 +97,7 @@ def _shrunk(prepared: Prepared, recipe: Recipe, options: Options) -> Estimates:
     batch = prepared.batch
     pooled = fit_batch(prepared._replace(batch=batch.pooled()), options)
     if pooled.status[0] != "converged":
-        raise ValueError(f"shrink needs a finite pooled fit. {explain(Study(pooled, recipe, *prepared[2:]), 0)}")
+        raise ValueError(f"shrink needs a finite pooled fit. {explain(prepared.study(pooled, recipe), 0)}")
     controls, strength = read_controls(options), options["shrink"]
     strength = choose_strength(batch, pooled, controls) if strength is True or strength == "auto" else float(strength)
     return ShrunkEstimates(fit_shrunk(batch, pooled, controls, strength), batch, pooled, strength)

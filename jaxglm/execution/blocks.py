@@ -1,6 +1,7 @@
 """Blocks of columns that are mostly zeros, on the host."""
 
 import dataclasses
+import functools
 import itertools
 from typing import NamedTuple
 
@@ -109,8 +110,9 @@ class Coded(Thin):
         return scipy.sparse.csr_array((values.ravel(), codes.ravel(), pointers), (rows, self.width))
 
     def times(self, coef: np.ndarray) -> np.ndarray:
-        table = np.pad(coef, [(0, 0), (0, 1)])
-        return sum(table.take(c, 1) if v is None else table.take(c, 1) * v for c, v in self.slots)  # type: ignore[return-value]
+        table = np.concatenate([coef, np.zeros((len(coef), 1))], 1)
+        terms = (table.take(c, 1) if v is None else table.take(c, 1) * v for c, v in self.slots)
+        return functools.reduce(np.add, terms)
 
     def fill(self, out: np.ndarray, index: Index) -> None:
         columns = np.arange(self.width, dtype=np.int32).reshape(-1, *[1] * (out.ndim - 1))

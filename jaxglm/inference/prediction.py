@@ -23,6 +23,7 @@ class Predictions(NamedTuple):
     values: np.ndarray
     undetermined: int
     without_estimate: int
+    has_finite_predictors: bool = False
 
 
 def checked_mean(family: Likelihood, eta: Array, extra: Array, dispersion: Array) -> Array:
@@ -39,7 +40,7 @@ def predict(estimates: Estimates, points: Points, scale: str) -> Predictions:
     # The dispersion may cost a pass over the training rows, and few means depend on it.
     dispersions = estimates.dispersion if family.scale_name and scale != "link" else np.ones(estimates.count)
 
-    def of_piece(piece: Piece) -> tuple[np.ndarray, int, int]:
+    def of_piece(piece: Piece) -> Predictions:
         if scale == "link":
             values = piece.eta if family.predictors else piece.eta[0]
         else:
@@ -47,22 +48,18 @@ def predict(estimates: Estimates, points: Points, scale: str) -> Predictions:
             values = map_rows(checked_mean, family, piece.eta, piece.extra, dispersion)
         failed = ~predictor.has_estimate[piece.groups]
         if not (failed.any() or piece.undetermined.any() or np.isnan(values).any()):
-            return values.T, 0, 0
+            return Predictions(values.T, 0, 0, np.isfinite(piece.eta).all().item())
         failed = np.broadcast_to(failed, piece.undetermined.shape)
         values = np.where(piece.undetermined | failed, np.nan, values).T
-        return values, (np.isnan(values).reshape(len(failed), -1).any(1) & ~failed).sum(), failed.sum()
+        return Predictions(values, (np.isnan(values).reshape(len(failed), -1).any(1) & ~failed).sum(), failed.sum())
 
-    found = list(predictor.map(of_piece, points, check=True, on_link_scale=scale == "link"))
-    parts: list[Any] = [part[0] for part in found]
-    undetermined, without_estimate = sum(part[1] for part in found), sum(part[2] for part in found)
-    if not parts:
+    if not points.columns.rows:
         none: Any = np.empty((family.width, 0))
-        parts = [
-            family.point(none, none).eta.T
-            if scale == "link"
-            else map_rows(checked_mean, family, none, predictor.extra[:0].T, none[0]).T
-        ]
-    return Predictions(np.concatenate(parts), undetermined, without_estimate)
+        link, extra = family.point(none, none).eta, predictor.extra[:0].T
+        return Predictions((link if scale == "link" else map_rows(checked_mean, family, none, extra, none[0])).T, 0, 0)
+    parts = predictor.map(of_piece, points, check=True, on_link_scale=scale == "link")
+    values, undetermined, without_estimate, finite = zip(*parts, strict=True)
+    return Predictions(np.concatenate(values), sum(undetermined), sum(without_estimate), all(finite))
 
 
 def _interval(family: Likelihood, eta: Array, extra: Array, dispersion: Array, se: Array, margin: Array) -> Array:

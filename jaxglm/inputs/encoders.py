@@ -85,6 +85,11 @@ class ArrayEncoder(Encoder):
             return frame, [frame.loose(f"column {j} of {self.title}", column) for j, column in enumerate(matrix.T)]
         return frame, [Variable(self.title, matrix, _missing_rows(self.title, matrix))]
 
+    def unchecked_columns(self, data: Any) -> Columns | None:
+        """Those of a plain matrix of floats that has the fit's width, whatever its values. None for other data."""
+        is_plain = type(data) is np.ndarray and data.dtype.kind == "f" and data.shape[1:] == (len(self.names or ()),)
+        return Columns([*[1.0] * self.intercept, data], len(data)) if is_plain and self.selected is None else None
+
     def _match(self, width: int, names: list[str] | None) -> None:
         if self.names is None:
             self.names, self.named = names or [f"x{j}" for j in range(width)], names is not None

@@ -162,6 +162,14 @@ class Recipe:
         groups = self._groups([variable.take(index) for variable in labels], given.get("unseen")) if routed else None
         return Points(columns, offsets.total(family, index, rows), groups), index, frame.rows
 
+    def unchecked_points(self, data: Any, family: Likelihood) -> Points | None:
+        """`points` without its search for gaps, where new rows are just a matrix. A gap then shows in the predictor."""
+        encoder, *others = self.encoders
+        if others or self.absorbed or not self.sources.keys().isdisjoint(["offset", "exposure"]):
+            return None
+        columns = encoder.unchecked_columns(data) if isinstance(encoder, ArrayEncoder) else None
+        return columns and Points(columns, constant(0, columns.rows, family.width), None)
+
     def source(self, option: str, frame: Frame, given: Any) -> Any:
         """Where new rows take an option from: what is given now, or else the column that the fit named."""
         if option not in self.sources:

@@ -61,9 +61,9 @@ class Variable(NamedTuple):
 
 def used_levels(labels: pd.Categorical) -> pd.Categorical:
     """The same labels without unused levels. None may be missing."""
-    used = np.bincount(labels.codes, minlength=len(labels.categories)) > 0
-    if used.all():
-        return labels
+    for codes in (labels.codes[: 100 * len(labels.categories)], labels.codes):  # the first rows often hold them all
+        if (used := np.bincount(codes, minlength=len(labels.categories)) > 0).all():
+            return labels
     return pd.Categorical.from_codes(
         (used.cumsum() - 1)[labels.codes], labels.categories[used], labels.ordered, validate=False
     )

@@ -45,7 +45,9 @@ class Predicting(Results[Number, Word]):
                 and `unseen="pooled"` to use the pooled model where the fit has no such segment.
         """
         check_scale(scale, ("response", "link", *["class"] * bool(self.family.classes)))
-        values = self._evaluate(data, given, functools.partial(prediction.predict, scale=scale))
+        predict = functools.partial(prediction.predict, scale=scale)
+        values = None if given else self._evaluate_unchecked(data, predict)
+        values = self._evaluate(data, given, predict) if values is None else values
         return likeliest_classes(self.family, values) if scale == "class" else values
 
     @eager_settings()
@@ -122,6 +124,15 @@ class Predicting(Results[Number, Word]):
             values.append(variable.numbers_or_nan())
             variable.require(~(values[-1] < 0), "zero or more")
         return found, values[0], values[1]
+
+    @eager_settings()
+    def _evaluate_unchecked(self, data: Any, predict: Predict) -> np.ndarray | None:
+        """Looking for gaps in a matrix costs as much as predicting. None unless the result shows that it has none."""
+        estimates, recipe = self._study.estimates, self._study.recipe
+        if recipe.grouping is not None or (points := recipe.unchecked_points(data, self.family)) is None:
+            return None
+        found = predict(estimates, points)
+        return found.values if found.has_finite_predictors else None
 
     @eager_settings()
     def _evaluate(self, data: Any, given: dict[str, Any], predict: Predict) -> np.ndarray:
