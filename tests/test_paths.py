@@ -112,6 +112,21 @@ def test_distant_constant_and_repeated_columns_change_no_prediction():
     assert not found.coef[:, 7:9].any()
 
 
+def test_dependent_unpenalised_columns_are_aliased():
+    (X, y), factors = draw("gaussian", 60, 700), np.arange(700) > 3
+    X[:, 2], X[:, 3] = X[:, 0], 3 * X[:, 1] - X[:, 0] + 2
+    penalty, without = jg.lasso(0.1, factors=1.0 * factors), X * ~np.isin(np.arange(700), [2, 3])
+    found, expected = jg.fit(X, y, penalty=penalty), jg.fit(without, y, penalty=penalty)
+    assert_array_equal(np.flatnonzero(found.aliased), [3, 4])
+    assert_allclose(found.coef, expected.coef, atol=1e-8)
+    assert found.df_model == np.count_nonzero(np.nan_to_num(found.coef))
+    with pytest.warns(jg.PredictionWarning):
+        assert_allclose(found.predict(np.stack([X[0], without[0]])), [found.fitted[0], np.nan])
+    with pytest.warns(UserWarning, match="held at 0: x2, x3"):
+        fits = jg.path(X, y, factors=1.0 * factors, lams=[0.1], tol=1e-10)
+    assert_allclose(fits.coef[0], np.nan_to_num(found.coef), atol=1e-8)
+
+
 def _other_families():
     random, (X, counts) = np.random.default_rng(1), draw("poisson", 300, 5)
     robust = jg.Family(lambda y, mu: -2 * jnp.log1p((y - mu) ** 2 / 3), lambda eta: eta)

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxglm.alerts import ConvergenceWarning, nearest, warn
+from jaxglm.alerts import ConvergenceWarning, listing, nearest, warn
 from jaxglm.api.specification import Specification, from_arrays, from_formula
 from jaxglm.execution.paths.tracer import Tracer
 from jaxglm.execution.progress import Advance, progress_bar
@@ -174,6 +174,12 @@ class _Job:
     def _path(self, advance: Advance) -> Path:
         prepared, tracer = self.prepared, self.follower.start()
         lams = self._sequence(tracer)
+        if len(aliased := np.flatnonzero(tracer.posed.aliasing.aliased)):
+            columns = [
+                name for own in self.specification.recipe.encoders for term in own.terms for name in term.columns
+            ]
+            names = listing([columns[j] for j in aliased])
+            warn(f"Unpenalised columns that depend on earlier ones are aliased, and held at 0: {names}.", UserWarning)
         sweep = self.follower.follow(tracer, lams, advance)
         recipe, batch = self.specification.recipe, dataclasses.replace(prepared.batch, progress=False)
         found = Path(

@@ -44,6 +44,11 @@ class WorkingSetEstimates(PartialEstimates):
         return ["With so many nonzero coefficients, df is a stochastic estimate."] * bool(is_rough)
 
     @lazy
+    def relations(self) -> np.ndarray:
+        """`raw.null` is a blend, which ties no column to another."""
+        return np.zeros(self.raw.null.shape, bool)
+
+    @lazy
     def pooled(self) -> Estimates:
         batch = self.batch.pooled()
         return type(self)(self.model, fit_working_sets(self.model, batch, self.controls), batch, self.controls)
@@ -56,12 +61,14 @@ def fit_working_sets(model: Model, batch: Batch, controls: Controls, coef: np.nd
     lam, extras = float(model.penalty.lam), np.full(len(model.family.extras), np.nan)
     shape = batch.count, model.layout.uses.size + len(extras)
     outcome = Outcome.at(model, np.full(shape, np.nan), Status.NO_DATA, whole=False)
-    found = outcome.estimates
+    found = outcome.estimates._replace(null=np.zeros((*outcome.estimates.norms.shape, 1)))
+    outcome = outcome._replace(estimates=found)
     with progress_bar(batch.count, batch.progress) as advance:
         for group in np.flatnonzero(batch.nobs()).tolist():
             table = batch.alone(group).table(model)
             posed = Posed(model, table, Slabs.of(table.columns))
             tracer, found.free[group] = Tracer(posed, int(controls.max_steps)), posed.estimated
+            found.null[group, :, 0], found.norms[group] = posed.aliasing.relation, posed.aliasing.norms
             if tracer.null_diverges:
                 found.status[group] = Status.SINGULAR
                 continue

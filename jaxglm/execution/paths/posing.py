@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
+from jaxglm.execution.paths.aliasing import find_aliasing
 from jaxglm.execution.paths.charges import Charges
 from jaxglm.execution.paths.loss import Coordinates, Loss
 from jaxglm.execution.paths.responses import Responses
@@ -43,7 +44,10 @@ def _moments(design: Slabs, weights: np.ndarray, intercept: np.ndarray, centred:
 
 
 class Posed:
-    """A parameter is a coefficient times the penalty's scale."""
+    """A loss, its charges, and which parameters are `free` to move.
+
+    A parameter is a coefficient times the penalty's scale. An aliased one is held at zero, and is not `estimated`.
+    """
 
     def __init__(self, model: Model, table: Table, design: Slabs) -> None:
         """`design` holds the table's columns. The table's weights may be zero."""
@@ -72,9 +76,11 @@ class Posed:
         unpenalised = penalty.strengths(layout.intercept) == 0
         # Adding a number to every class's coefficient of such a column changes nothing, so the last class's stays zero.
         self._loose = family.has_gauge & unpenalised & np.isinf(self._bounds).all(0)
-        free = layout.uses & ~(constant & (penalty.matrix is None or ~penalty.matrix.any(0)))
+        self.aliasing = find_aliasing(table, layout, ~model.penalty.restrains(layout.intercept))
+        estimated = layout.uses & ~(constant & unpenalised | self.aliasing.aliased)
+        free = estimated & ~(constant & (penalty.matrix is None or ~penalty.matrix.any(0)))
         free[-1] &= ~self._loose
-        self.free, self.estimated = self._with_extras(free), self._with_extras(layout.uses & ~(constant & unpenalised))
+        self.free, self.estimated = self._with_extras(free), self._with_extras(estimated)
 
         own = RowSource(start_rows(table, np.dtype(family.dtype)), 0).start(family)
         coef = intercept * np.asarray(own.eta)[:, None]
