@@ -63,7 +63,7 @@ class Follower:
         eta, extra = tracer.null_predictors + sample.points.offset.T, split(family, tracer.null.params)[1]
         null = float(_misfits(family, sample, slice(None), eta[None], extra)[0, counted].sum())
         deviance = null + 2 * self.table.weights[counted].sum() * (trace.value - tracer.null.value)
-        used = split(family, np.nan_to_num(trace.params))[0] != 0
+        used = split(family, (trace.params > 0) | (trace.params < 0))[0]
         df_resid = sample.freq_weights[counted].sum() - used.sum((1, 2))
         dispersion = (
             np.where(df_resid > 0, deviance / df_resid, np.nan) if family.free_dispersion else np.ones(len(lams))

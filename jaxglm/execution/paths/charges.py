@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 
+_HUGE = np.finfo(float).max
+
 
 @dataclasses.dataclass(frozen=True)
 class Charges:
@@ -30,9 +32,9 @@ class Charges:
     @property
     def ridge_diagonal(self) -> np.ndarray:
         """The curvature of the quadratic part in each parameter."""
-        return (
-            0 * self.thresholds if self.ridge is None else self.ridge if self.ridge.ndim == 1 else self.ridge.diagonal()
-        )
+        if self.ridge is None:
+            return 0 * self.thresholds
+        return self.ridge if self.ridge.ndim == 1 else self.ridge.diagonal()
 
     @property
     def penalised(self) -> np.ndarray:
@@ -91,7 +93,8 @@ class Charges:
         """The least subgradient, given the slope of all that is smooth. The KKT conditions are that it is zero."""
         cuts = lams * self.thresholds
         if self.groups is None:
-            kinks = np.where(at == 0, np.maximum(np.minimum(-slope, cuts), -cuts), np.copysign(cuts, at))
+            # Off zero the kink is a whole cut, with the sign of `at`. That is several times faster than `where`.
+            kinks = np.maximum(np.minimum(_HUGE * np.sign(at) - slope, cuts), -cuts)
         else:
             at_zero = -self.directions(slope) * np.minimum(self.norms(slope), cuts)
             kinks = np.where(self.norms(at) == 0, at_zero, cuts * self.directions(at))

@@ -17,6 +17,7 @@ from jaxglm.solvers.status import RUNNING, Status
 _ROUND_PRICE = 5e6
 """What Python's share of a step costs, in multiplications."""
 _LEAST_EXTRA = 0.02
+"""Where an extra starts that would otherwise start near zero."""
 _MAX_BOOST = 1e14
 
 
@@ -38,7 +39,7 @@ class Landing(NamedTuple):
 
 
 class Descent:
-    """It keeps its Hessian from one batch of lams to the next."""
+    """The solver for one working set. It keeps its Hessian from one batch of lams to the next."""
 
     def __init__(self, loss: Loss, charges: Charges, free: np.ndarray, rounding: Rounding) -> None:
         self.loss, self.charges, self.free, self.rounding = loss, charges, free, rounding
@@ -65,7 +66,7 @@ class Descent:
         """Take the middle lane's Hessian, over the parameters that are in use or close to it."""
         charges = self.charges
         used = (charges.norms(at.params) > 0).any(0) | (charges.thresholds == 0)
-        nearness = np.where(used, np.inf, np.nan_to_num(charges.entry_lams(at.gradient) / lams).max(0)) * self.free
+        nearness = np.where(used, np.inf, np.fmax.reduce(charges.entry_lams(at.gradient) / lams, initial=0))
         room, ranked = 2 * used.sum() + 40, np.sort(nearness[self.free])[::-1]
         # Where rows are many, a Hessian that proves too small costs far more than some idle columns.
         least = max(0.97 if self.loss.design.rows < 20 * room else 0.3, ranked[room] if room < len(ranked) else 0)
@@ -86,10 +87,10 @@ class Descent:
         hessian, trial = self.hessian, at.params.copy()
         assert hessian is not None
         scales = np.ones(len(lams))
-        if self.loss.responses.depth == 1:  # in coarse steps, so that factors can be reused
-            scales = 1.004 ** np.round(
-                np.log(np.nan_to_num(at.curvature / hessian.curvature, nan=1).clip(0.1, 10)) / 0.004
-            )
+        if self.loss.responses.depth == 1:
+            ratios = at.curvature / hessian.curvature
+            logs = np.log(np.where(np.isnan(ratios), 1, ratios).clip(0.1, 10))
+            scales = 1.004 ** np.rint(logs / 0.004)  # in coarse steps, so that factors can be reused
         own = hessian.chosen
         anchor, gradient, slack = (values.take(own, 1) for values in (at.params, at.gradient, slack))
         trial[:, own] = minimise(hessian, anchor, gradient, lams, (scales * boosts)[:, None], slack)

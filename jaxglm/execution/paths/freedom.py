@@ -18,9 +18,8 @@ def effective_df(posed: Posed, params: np.ndarray, lam: float) -> float:
     count = len(chosen) - extras
     if not count or (charges.ridge is None and charges.groups is None):
         return count
-    hessian = (Formed if len(chosen) <= MAX_FORMED else Hessian)(
-        posed.loss, charges, chosen, posed.loss.curvatures(at[0])
-    )
+    kind = Formed if len(chosen) <= MAX_FORMED else Hessian
+    hessian = kind(posed.loss, charges, chosen, posed.loss.curvatures(at[0]))
     charges, at = hessian.charges, at[:, chosen]
     lams, directions = np.full((1, 1), lam), charges.directions(at)
 

@@ -155,9 +155,8 @@ class Formed(Hessian):
         if charges.groups is not None:
             direction, groups = faces.directions[lane, own], charges.groups[own]
             radial = (groups == groups[:, None]) * direction * direction[:, None]
-            matrix += charges.bend(faces.at[lane], lam)[own] * (
-                np.eye(len(own)) * (1 + 1e-13) - radial
-            )  # rounding must not make it indefinite
+            across = np.eye(len(own)) * (1 + 1e-13) - radial  # rounding must not make it indefinite
+            matrix += charges.bend(faces.at[lane], lam)[own] * across
         return matrix
 
     def _factor(self, faces: Faces, lane: int) -> np.ndarray:
@@ -172,10 +171,8 @@ class Formed(Hessian):
 
     def _shared_table(self, faces: Faces, live: np.ndarray) -> "_Swept | None":
         """For the face that most lanes are near, with the ridge of the middle one."""
-        ridge, lam = (
-            self.charges.ridge,
-            np.median(faces.lams[live] / faces.scales[live]) if self.charges.ridge is not None else 0,
-        )
+        ridge = self.charges.ridge
+        lam = 0 if ridge is None else np.median(faces.lams[live] / faces.scales[live])
         if len(live) > 2 and (self._swept is None or not 0.8 * lam <= self._swept_lam <= 1.25 * lam):
             matrix = self.matrix
             if ridge is not None:

@@ -49,7 +49,7 @@ class Reading(NamedTuple):
 
 
 class Loss:
-    """X is never centred or scaled: the coefficients and the sums are."""
+    """A family's loss on a design. X is never centred or scaled: the coefficients and the sums are."""
 
     def __init__(
         self, responses: Responses, design: Slabs, coordinates: Coordinates, keeps_scores: bool = False
@@ -74,7 +74,7 @@ class Loss:
         return coef, extra
 
     def _pulled_back(self, sums: np.ndarray) -> np.ndarray:
-        """From a gradient in those to one in the parameters, in place."""
+        """From a gradient in the `coefficients` to one in the parameters, in place."""
         slopes = split(self.family, sums)[0]
         slopes -= slopes[:, *self._anchors, None] * self.coordinates.centres
         slopes *= self.coordinates.units
@@ -133,7 +133,7 @@ class Loss:
         return self._pulled_back(self.design.total(of_slab))
 
     def hessian_diagonal(self, curvatures: np.ndarray) -> np.ndarray:
-        """Its diagonal."""
+        """The diagonal of that Hessian."""
         own, (units, centres, *_) = curvatures.diagonal().T, self.coordinates
         weights = own[: self.family.width]
         squares = self.design.total(lambda slab: np.stack([slab.squares(part[slab.rows]) for part in weights]))
@@ -141,7 +141,7 @@ class Loss:
         return np.append(squares * units**2, own[self.family.width :].sum(1))
 
     def hessian(self, curvatures: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        """Its rows and columns for some parameters, which include the extras, in the dtype of the curvatures."""
+        """The Hessian in some parameters, which include the extras, in the dtype of the curvatures."""
         width, extras = self.family.width, len(self.family.extras)
         owners, columns = np.divmod(chosen[: len(chosen) - extras], self.design.width)
         units, centres = (values.astype(curvatures.dtype) for values in self.coordinates[:2])

@@ -45,7 +45,7 @@ def _descend(
         face = charges.face(at)
         urges = np.where(face | barred, 0, charges.over_groups(excess, np.maximum))
         entering = urges > _ENOUGH
-        room = 12 + int(face.sum(1).max()) // 4
+        room = 12 + int(face.sum(1).max()) // 24
         if entering.sum(1).max() > room:  # most of a crowd is content once the keenest have entered
             entering &= urges >= np.partition(urges, -room, 1)[:, -room, None]
         if caution.any():  # where columns are all but dependent, only the keenest may enter
@@ -58,10 +58,8 @@ def _descend(
 
         at, change, fractions, blocked = _search(hessian, faces, violations, step, entering)
         slope, again, failed = slope + change, blocked.any(1), live & (fractions == 0)
-        barred, was_cut = (
-            (barred | blocked) & np.expand_dims(again, 1),
-            live & (fractions < 1) & (~failed | (caution > 0)),
-        )
+        barred = (barred | blocked) & blocked.any(1, keepdims=True)
+        was_cut = live & (fractions < 1) & (~failed | (caution > 0))
         live &= ~failed | again | (caution < 1) | (number < _HASTY_ROUNDS)
         caution = np.where(live & (fractions < 1), np.minimum(caution + 0.35, 1), np.maximum(caution - 0.2, 0))
     return at
@@ -85,17 +83,12 @@ def _search(
         if not failed.any():
             break
         if kink is None:
-            kink, blocked = (
-                charges.first_kink(at, directions, step),
-                entering & (charges.norms(move) == 0) & failed[:, None],
-            )
+            kink = charges.first_kink(at, directions, step)
+            blocked = entering & (charges.norms(move) == 0) & failed[:, None]
         shorter = np.where(fractions > kink, np.maximum(fractions / 3 * (cuts < 2), kink), fractions / 8)
         fractions = np.where(failed, shorter * (cuts < _MAX_CUTS) * ~blocked.any(1), fractions)
         if not fractions[failed].any():
             break
-    taken = fractions[:, None] > 0
-    return (
-        (trial, change, fractions, blocked)
-        if kink is None
-        else (np.where(taken, trial, at), np.where(taken, change, 0), fractions, blocked)
-    )
+    if kink is not None:
+        trial[fractions == 0], change[fractions == 0] = at[fractions == 0], 0
+    return trial, change, fractions, blocked

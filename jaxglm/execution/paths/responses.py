@@ -20,7 +20,10 @@ MAX_LANES = 16
 
 
 def _linearised(family: Likelihood, data: Array, at: Array) -> tuple:
-    """Each row's score, a map from moves to changes in it, and each row's loss. The extras count as predictors."""
+    """Each row's score, a map from moves to changes in it, and each row's loss. The extras count as predictors.
+
+    `data` stacks y, the weights, the precisions and the offsets.
+    """
 
     def losses(at: Array) -> Array:
         precision = data[2] if family.needs_precision else None
@@ -102,10 +105,8 @@ class Responses:
 
     def curvatures(self, rows: slice, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         """The weighted second derivatives of one lane, shape (depth, depth, m)."""
-        parts = [
-            np.asarray(_curvatures(self.family, data, self._points(1, eta[..., own], extra)[0]))[
-                ..., : own.stop - own.start
-            ]
-            for own, data in self._pieces_of(rows)
-        ]
+        parts = []
+        for own, data in self._pieces_of(rows):
+            found = _curvatures(self.family, data, self._points(1, eta[..., own], extra)[0])
+            parts.append(np.asarray(found)[..., : own.stop - own.start])
         return np.concatenate(parts, -1, dtype=float)

@@ -18,6 +18,14 @@ from jaxglm.programs import program
 SLAB_ROWS = 4096
 _THREADED_ENTRIES = 1 << 20
 _LONG_PRODUCT = 2000
+_FEW_VECTORS = 4
+
+
+def _times(vectors: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """`vectors @ matrices`. BLAS first repacks a matrix, which takes as long as a few products with single vectors."""
+    if vectors.shape[-2] > _FEW_VECTORS:
+        return vectors @ matrices
+    return (vectors[..., None, :] @ matrices[:, None])[:, :, 0]
 
 
 class DenseSlab:
@@ -25,9 +33,6 @@ class DenseSlab:
 
     def __init__(self, blocks: np.ndarray, rows: slice) -> None:
         self.blocks, self.rows, self.entries = blocks, rows, blocks.size
-
-    def _blocked(self, values: np.ndarray) -> np.ndarray:
-        return values.reshape(len(values), len(self.blocks), -1).swapaxes(0, 1)
 
     def take(self, columns: Index) -> "DenseSlab":
         """Some of the columns."""
@@ -39,13 +44,11 @@ class DenseSlab:
 
     def matvec(self, coef: np.ndarray) -> np.ndarray:
         """From (K, p) to (K, m)."""
-        out = np.empty((len(coef), self.rows.stop - self.rows.start))
-        np.matmul(coef, self.blocks, out=self._blocked(out))
-        return out
+        return _times(coef, self.blocks).swapaxes(0, 1).reshape(len(coef), -1)
 
     def rmatvec(self, values: np.ndarray) -> np.ndarray:
         """From (K, m) to (K, p)."""
-        return (self.blocks @ self._blocked(values).mT).sum(0).T
+        return _times(values.reshape(len(values), len(self.blocks), -1).swapaxes(0, 1), self.blocks.mT).sum(0)
 
     def squares(self, weights: np.ndarray) -> np.ndarray:
         """Each column's weighted sum of squares."""
@@ -104,6 +107,7 @@ class Slabs:
         self.slabs, self.width, self.rows = slabs, width, slabs[-1].rows.stop
         self.entries = sum(slab.entries for slab in slabs)
         self._workers = worker_count() if self.entries + 50 * self.rows > _THREADED_ENTRIES else 1
+        self._shares = [slabs[span] for span in spans(len(slabs), -(-len(slabs) // self._workers))]
 
     @classmethod
     def of(cls, columns: Columns) -> "Slabs":
@@ -125,8 +129,7 @@ class Slabs:
         return _WideSlabs(slabs, columns) if is_long else cls(slabs, columns.width)
 
     def _shared(self, function: Callable[[Sequence[Slab]], Any]) -> list[Any]:
-        shares = [self.slabs[span] for span in spans(len(self.slabs), -(-len(self.slabs) // self._workers))]
-        return list(in_parallel(function, shares)) if len(shares) > 1 else [function(self.slabs)]
+        return list(in_parallel(function, self._shares)) if len(self._shares) > 1 else [function(self.slabs)]
 
     def map(self, function: Callable[[Slab], Any]) -> list[Any]:
         """A function's value for each slab."""
@@ -179,4 +182,4 @@ class _WideSlabs(Slabs):
         padded = np.zeros((len(self._blocks) * self._blocks[0].shape[1], count + -count % 4))
         padded[: self.rows, :count] = values.T
         products = map(_product, self._blocks, np.split(padded, len(self._blocks)))
-        return functools.reduce(operator.add, map(np.asarray, products)).T[:count].copy()
+        return functools.reduce(operator.add, map(np.asarray, products)).T[:count]

@@ -1,7 +1,6 @@
 """Following the optimum down a sequence of lams: warm starts, working sets, and the check of every column."""
 
 import functools
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,8 @@ from jaxglm.solvers.status import Status
 _NARROW = 40
 _SMALL = 100_000
 """With no more columns, or no more entries, than these, screening saves nothing."""
-_MARGIN = 0.22
+_MARGIN = 0.1
+"""The strong rule's own is 1. A column that is missed costs a second solve, but an idle one slows every step."""
 _STONE_TOL = 1e-3
 """For the lams that only bridge a gap between those asked for."""
 _NULL_TOL = 1e-10
@@ -37,7 +37,7 @@ class Trace(NamedTuple):
 
 
 class Tracer:
-    """It starts from the null model, in which every penalised coefficient is zero."""
+    """Solves a posed model at any lams. It starts from the null model, in which every penalised coefficient is zero."""
 
     def __init__(self, posed: Posed, max_steps: int) -> None:
         self.posed, self.max_steps = posed, max_steps
@@ -126,12 +126,12 @@ class Tracer:
         guess = guess._replace(params=charges.settle(charges.directions(start.params), guess.params))
         landing = self._land(descent, own, start, guess, lams, tols)
         while descent.loss is not self.loss:
-            nearness = np.where(self.free, self.charges.entry_lams(landing.reading.gradient) / lams, 0)
-            nearness[:, own] = 0
-            missed = np.flatnonzero((nearness > 1).any(1) & (landing.status == Status.CONVERGED))
+            entries, outside = self.charges.entry_lams(landing.reading.gradient), self.free.copy()
+            outside[own] = False
+            missed = np.flatnonzero((outside & (entries > lams)).any(1) & (landing.status == Status.CONVERGED))
             if not len(missed):
                 break
-            columns |= self._columns(nearness[missed].max(0) > 0.95)
+            columns |= self._columns(outside & (entries[missed] > 0.95 * lams[missed]).any(0))
             descent, own = self._working_set(columns)
             start = _narrowed(landing.reading.take(missed), own)
             again = self._land(descent, own, start, start, lams[missed], tols[missed])
@@ -140,13 +140,10 @@ class Tracer:
                 whole[missed] = values
         return landing
 
-    def _batches(self, lams: np.ndarray, top: float) -> Iterator[slice]:
-        """As many lams as one Hessian can serve. The fewer rows each parameter has, the faster it changes."""
-        reach, first = 0.68 if self._is_crowded else 0.3, 0
-        while first < len(lams):
-            count = max(int((lams[first : first + MAX_LANES] >= reach * min(top, self.lam_max)).sum()), 1)
-            yield slice(first, first + count)
-            first, top = first + count, lams[first + count - 1]
+    def _served(self, lams: np.ndarray, top: float) -> int:
+        """How many of the next lams one Hessian can serve. The fewer rows each parameter has, the faster it changes."""
+        least = (0.68 if self._is_crowded else 0.3) * min(top, self.lam_max)
+        return max(int((lams[:MAX_LANES] >= least).sum()), 1)
 
     def follow(
         self, lams: np.ndarray, tol: float, advance: Advance = unwatched, start: np.ndarray | None = None
@@ -164,9 +161,10 @@ class Tracer:
             np.full(len(lams), np.nan),
         )
         done = 0
-        for batch in self._batches(route, history.lam) if self.null_status != Status.INVALID_START else ():
-            own, kept = route[batch, None], wanted[batch]
-            landing = self._solve(history, own, np.where(kept, tol, max(tol, _STONE_TOL))[:, None])
+        while len(route) and self.null_status != Status.INVALID_START:
+            count = self._served(route, history.lam)
+            own, kept, route, wanted = route[:count], wanted[:count], route[count:], wanted[count:]
+            landing = self._solve(history, own[:, None], np.where(kept, tol, max(tol, _STONE_TOL))[:, None])
             reading = landing.reading
             found = self.posed.exported(reading.params[kept]), reading.value[kept], *(v[kept] for v in landing[1:])
             for whole, values in zip(trace, found, strict=True):
@@ -176,7 +174,7 @@ class Tracer:
             if landing.status[-1] not in (Status.CONVERGED, Status.BOUNDARY) and kept[-1]:
                 trace.status[done:] = landing.status[-1]
                 break
-            history = history.after(route[batch], reading, self.lam_max)
+            history = history.after(np.minimum(own, self.lam_max), reading)
         lost = ~np.isin(trace.status, (Status.CONVERGED, Status.MAX_STEPS))
         trace.params[lost] = trace.value[lost] = np.nan
         return trace
@@ -190,14 +188,10 @@ class _History(NamedTuple):
     earlier_lam: float
     earlier: Reading
 
-    def after(self, lams: np.ndarray, reading: Reading, lam_max: float) -> "_History":
-        last = reading.take(slice(-1, None))
-        if len(lams) < 3:
-            return _History(min(lams[-1], lam_max), last, self.lam, self.last)
+    def after(self, lams: np.ndarray, reading: Reading) -> "_History":
         middle = (len(lams) - 1) // 2
-        return _History(
-            min(lams[-1], lam_max), last, min(lams[middle], lam_max), reading.take(slice(middle, middle + 1))
-        )
+        earlier = (lams[middle], reading.take(slice(middle, middle + 1))) if middle else (self.lam, self.last)
+        return _History(lams[-1], reading.take(slice(-1, None)), *earlier)
 
     def narrowed(self, own: np.ndarray) -> "_History":
         return self._replace(last=_narrowed(self.last, own), earlier=_narrowed(self.earlier, own))
