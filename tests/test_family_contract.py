@@ -286,6 +286,8 @@ def test_text_has_no_order_of_its_own():
         (lambda: jg.families.student_t(df=np.nan), "df must be above zero"),
         (lambda: jg.families.tweedie(power=0.5), "power must be 1 or more"),
         (lambda: jg.families.beta(precision=jnp.ones(2)), "precision must be a single number"),
+        (lambda: jg.families.ordinal(levels={"low", "high"}), "in order"),
+        (lambda: jg.Family(jnp.add, jnp.exp, predictors="mean"), "each once"),
         (lambda: jg.families.ordinal(levels=["a", "a"]), "at least two classes, each once"),
     ],
 )

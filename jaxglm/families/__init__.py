@@ -54,10 +54,10 @@ def resolve(family: str | Family, dtype: DTypeLike) -> Likelihood:
     """Whatever a user may pass as `family`, ready to compute in one dtype."""
     if isinstance(family, str) and family in BUILT_IN:
         family = BUILT_IN[family]()
+    elif callable(family) and family in BUILT_IN.values():
+        family = family()
     if isinstance(family, Likelihood):
         return cast_floats(family, dtype)
     if isinstance(family, Family):
         return trace_family(family.definition, dtype)
-    if callable(family) and family in BUILT_IN.values():
-        return resolve(family(), dtype)
     raise ValueError(f"unknown family {family!r}; give a Family or one of {', '.join(BUILT_IN)}")

@@ -15,13 +15,10 @@ from jax.typing import DTypeLike
 from jaxglm.families.family import Definition, Extra
 from jaxglm.families.likelihood import Averager, Likelihood, Point
 from jaxglm.families.links import Link
+from jaxglm.families.quasi_likelihood import quasi_likelihood
 from jaxglm.families.snapshot import Snapshot, snapshot
 from jaxglm.programs import bookkeeping
 from jaxglm.pytrees import static
-
-
-def _over_rows(function: Snapshot, *args: Array) -> Array:
-    return jax.vmap(function, in_axes=-1, out_axes=-1)(*args)
 
 
 class CustomLink(Link):
@@ -31,7 +28,7 @@ class CustomLink(Link):
     unitless = False
 
     def inverse(self, eta: Array) -> Array:
-        return _over_rows(self.inverse_link, eta)
+        return self.inverse_link.over_rows(eta)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,7 +84,7 @@ class Custom(Likelihood):
 
     @property
     def observed_information(self) -> bool:
-        return "variance" not in self.row_functions
+        return not self.has_variance
 
     @property
     def dtype(self) -> type:
@@ -102,7 +99,7 @@ class Custom(Likelihood):
 
     def _call(self, function: str, y: Array, at: Point) -> Array:
         extras = [jnp.broadcast_to(value, y.shape) for value in self.aux(at.extra).values()]
-        return _over_rows(self.row_functions[function], y, at.eta, *extras)
+        return self.row_functions[function].over_rows(y, at.eta, *extras)
 
     def kernel(self, y: Array, at: Point) -> Array:
         return self._call("loglik", y, at)
@@ -136,13 +133,13 @@ class Custom(Likelihood):
 
 
 class Quasi(Custom):
-    """A quasi-likelihood: the integral of `(y - mu) / variance(mu)`, whose derivatives need no integration."""
+    """A family that was given a variance function and no likelihood."""
 
     free_dispersion = True
     has_density = False
 
     def kernel(self, y: Array, at: Point) -> Array:
-        return _quasi_integral(self.row_functions["variance_of_mean"], y, self.mean(at))
+        return quasi_likelihood(self.row_functions["variance_of_mean"], y, self.mean(at))
 
     def deviance(self, y: Array, at: Point) -> Array:
         return super().deviance(y, at) if "deviance" in self.row_functions else -2 * self.kernel(y, at)
@@ -150,36 +147,6 @@ class Quasi(Custom):
     @property
     def has_deviance(self) -> bool:  # type: ignore[override]
         return True
-
-
-_STEPS = np.arange(-24, 25) / 8
-_NODES = 1 / (1 + np.exp(math.pi * np.sinh(_STEPS)))
-_NODE_WEIGHTS = math.pi / 8 * np.cosh(_STEPS) * _NODES * (1 - _NODES)
-
-
-def _integrate(variance: Snapshot, y: Array, mean: Array) -> Array:
-    """Tanh-sinh quadrature from y to the mean, which copes with a variance that vanishes at y."""
-
-    def add_node(total: Array, node: Array) -> tuple[Array, None]:
-        spread = _over_rows(variance, y + node[0] * (mean - y))
-        return total + jnp.where(spread > 0, node[0] * node[1] / spread, 0), None
-
-    nodes = jnp.stack([_NODES, _NODE_WEIGHTS], 1).astype(y.dtype)
-    area = lax.scan(add_node, jnp.zeros_like(mean), nodes)[0]
-    return jnp.where(_over_rows(variance, mean) > 0, -((y - mean) ** 2) * area, jnp.where(y == mean, 0, jnp.nan))
-
-
-@jax.custom_jvp
-def _quasi_integral(variance: Snapshot, y: Array, mean: Array) -> Array:
-    return _integrate(variance, y, mean)
-
-
-@_quasi_integral.defjvp
-def _quasi_integral_jvp(primals: tuple[Snapshot, Array, Array], tangents: Any) -> tuple[Array, Array]:
-    # Only the slope in the mean is given. The score is built from it, and is then differentiated in everything.
-    variance, y, mean = primals
-    spread = _over_rows(variance, mean)
-    return _quasi_integral(*primals), (y - mean) / jnp.where(spread > 0, spread, 1) * tangents[2]
 
 
 def _constrain(extra: Extra, free: Array) -> Array:

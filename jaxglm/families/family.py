@@ -29,7 +29,7 @@ class Family:
         loglik: `loglik(y, mu, **extras)` for one row, in JAX operations. Leave it out, and give `variance`, for a
             quasi-likelihood.
         inverse_link: from one row's linear predictor to `mu`.
-        link: from `mu` to the linear predictor. It gives the search a better start.
+        link: from `mu` to the linear predictor. It gives the search for a scalar predictor a better start.
         variance: `variance(mu)` of an exponential family. Standard errors then use expected information.
         deviance: `deviance(y, mu, **extras)` of one row.
         extras: parameters to estimate with the coefficients, by name, each an `Extra` or a starting value.
@@ -58,6 +58,8 @@ class Family:
             raise TypeError("a Family needs inverse_link, and loglik (or variance, for a quasi-likelihood)")
         if variance is not None and (extras or predictors):
             raise ValueError("variance cannot be combined with extras or predictors; give loglik alone")
+        if isinstance(predictors, str | set | frozenset) or len(set(predictors)) < len(predictors):
+            raise ValueError(f"predictors must list the names of the parts in order, each once, not {predictors!r}")
         declared = {key: extra if isinstance(extra, Extra) else Extra(extra) for key, extra in (extras or {}).items()}
         for key, extra in declared.items():
             if not extra.lower < extra.start < extra.upper:

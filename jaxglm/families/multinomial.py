@@ -57,6 +57,8 @@ def distinct_levels(levels: Iterable[Hashable] | None) -> tuple[Hashable, ...] |
     """The `levels` argument of a family, checked."""
     if levels is None:
         return None
+    if isinstance(levels, set | frozenset):
+        raise ValueError("levels must be in order, which a set is not; give a list")
     listed = tuple(levels)
     if len(set(listed)) < max(len(listed), 2):
         raise ValueError(f"levels must hold at least two classes, each once, not {list(listed)}")

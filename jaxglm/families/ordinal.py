@@ -47,10 +47,8 @@ class Ordinal(Classes):
         (below_lower, above_lower), (below_upper, above_upper) = map(self.link.log_tails, (lower, upper))
         # The difference of two probabilities, taken in whichever tail keeps its digits.
         from_above = last | (~first & (lower + upper > 0))
-        larger, smaller = (
-            jnp.where(from_above, above_lower, below_upper),
-            jnp.where(from_above, above_upper, below_lower),
-        )
+        larger = jnp.where(from_above, above_lower, below_upper)
+        smaller = jnp.where(from_above, above_upper, below_lower)
         return larger + jnp.where(first | last, 0, log_one_minus_exp(jnp.where(first | last, -1, smaller - larger)))
 
     def start(self, y: Array, offset: Array, rows: Averager) -> Point:
@@ -62,10 +60,7 @@ class Ordinal(Classes):
         return move * (1 - 2 * (y == 0)), ((y == 0) | (y == len(self.classes) - 1))[None]
 
     def mean(self, at: Point, dispersion: Array | float = 1.0) -> Array:
-        extra = jnp.broadcast_to(
-            at.extra.reshape(len(at.extra), *(at.extra.shape[1:] or (1,))), (len(at.extra), len(at.eta))
-        )
-        below, above = map(jnp.exp, self.link.log_tails(self.cuts(at.eta, extra).clip(-1e30, 1e30)))
+        below, above = map(jnp.exp, self.link.log_tails(self.cuts(at.eta, at.extra).clip(-1e30, 1e30)))
         between = jnp.where(below[:-1] < 0.5, below[1:] - below[:-1], above[:-1] - above[1:])
         return jnp.concatenate([below[:1], between, above[-1:]])
 

@@ -50,6 +50,10 @@ class Snapshot(Pytree):
     def __call__(self, *args: Array) -> Array:
         return jax.core.eval_jaxpr(self.program.jaxpr, self.closed_over, *args)[0]
 
+    def over_rows(self, *args: Array) -> Array:
+        """The function of one row, for arrays with rows on the last axis."""
+        return jax.vmap(self, in_axes=-1, out_axes=-1)(*args)
+
 
 def snapshot(function: Callable[..., Array], *args: jax.ShapeDtypeStruct) -> Snapshot:
     """Trace a function of arrays afresh, with the current values of whatever it closes over."""

@@ -17,6 +17,8 @@ from jaxglm.families.special import bounded_exp, log1p, log_gumbel_cdf, log_sigm
 
 
 class TwoPart(NonNegative):
+    """The first predictor is that of the `count` family, and the second decides the zeros."""
+
     count: Likelihood
     has_deviance = False
     is_discrete = True
@@ -50,15 +52,15 @@ class TwoPart(NonNegative):
         return self.count.aux(extra)
 
     def kernel(self, y: Array, at: Point) -> Array:
-        return self._mix(y, self.count.kernel(y, self._count_point(y, at)), at)
+        return self._mix(y, self.count.kernel(y, self._count_point(at)), at)
 
     def log_density(self, y: Array, at: Point, spread: Spread) -> Array:
         unweighted = spread._replace(weights=jnp.ones_like(y))
-        return spread.weights * self._mix(y, self.count.log_density(y, self._count_point(y, at), unweighted), at)
+        return spread.weights * self._mix(y, self.count.log_density(y, self._count_point(at), unweighted), at)
 
-    def _count_point(self, y: Array, at: Point) -> Point:
+    def _count_point(self, at: Point) -> Point:
         """A zero may leave its count predictor far out, where the mean would overflow."""
-        return Point(jnp.minimum(at.eta[0], 88 if y.dtype == jnp.float64 else 30), at.extra)
+        return Point(jnp.minimum(at.eta[0], 88 if at.eta.dtype == jnp.float64 else 30), at.extra)
 
     def _mix(self, y: Array, count: Array, at: Point) -> Array:
         """The log-likelihood from that of the count model, which at zero must have all its terms."""
@@ -70,9 +72,10 @@ class TwoPart(NonNegative):
     def location(self, at: Point) -> Array:
         return jnp.stack([bounded_exp(at.eta[0]), sigmoids(at.eta[1])[0]])
 
-    def _start(self, y: Array, offset: Array, rows: Averager, zero_part: Array, scale: Array) -> Point:
+    def _start(self, y: Array, offset: Array, rows: Averager, chance: Array, counted: Array) -> Point:
+        """From the probability that the second predictor gives, and the share of rows that the count explains."""
         count = self.count.start(y, offset[:1], rows)
-        intercepts = jnp.stack([count.eta[0] - jnp.log(scale), jnp.log(zero_part / (1 - zero_part))])
+        intercepts = jnp.stack([count.eta[0] - jnp.log(counted), jnp.log(chance / (1 - chance))])
         return Point(intercepts, jnp.minimum(count.extra, 0.7))
 
 
@@ -113,13 +116,12 @@ class ZeroInflated(TwoPart):
         return jnp.exp(at.eta[0] + log_sigmoids(at.eta[1])[1])
 
     def variance(self, at: Point) -> Array:
-        count, (structural, counted) = self._count_point(at.eta[0], at), sigmoids(at.eta[1])
+        count, (structural, counted) = self._count_point(at), sigmoids(at.eta[1])
         return counted * (self.count.variance(count) + structural * self.count.mean(count) ** 2)
 
     def distribution(self, law: Law) -> Distribution:
-        return ExtraZeros(
-            law.location[1], self.count.distribution(law._replace(location=law.location[0].clip(max=1e17)))
-        )
+        rate, structural = law.location
+        return ExtraZeros(structural, self.count.distribution(law._replace(location=rate.clip(max=1e17))))
 
 
 class Hurdle(TwoPart):
@@ -155,7 +157,8 @@ class Hurdle(TwoPart):
         return self.mean(at) * (1 + bounded_exp(at.eta[0]) - self.mean(at))
 
     def distribution(self, law: Law) -> Distribution:
-        return ExtraZeros(1 - law.location[1], PositivePoisson(law.location[0].clip(max=1e17)))
+        rate, positive = law.location
+        return ExtraZeros(1 - positive, PositivePoisson(rate.clip(max=1e17)))
 
 
 def zero_inflated_poisson(link: str | Link = "log") -> Likelihood:
