@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from jaxglm.alerts import ConvergenceWarning, warn
+from jaxglm.alerts import ConvergenceWarning, listing, warn
 from jaxglm.api.specification import Specification, from_arrays, from_formula
 from jaxglm.execution.paths.tracer import Tracer
 from jaxglm.execution.progress import Advance, progress_bar
@@ -74,6 +74,9 @@ class PathJob:
         """The path of all the rows, with a warning if any lam fails."""
         prepared, tracer = self.prepared, self.follower.start()
         lams = self._sequence(tracer)
+        if len(aliased := np.flatnonzero(tracer.posed.aliasing.aliased)):
+            names = listing(np.take(self.specification.recipe.columns, aliased).tolist())
+            warn(f"Unpenalised columns that depend on earlier ones are aliased, and held at 0: {names}.", UserWarning)
         sweep = self.follower.follow(tracer, lams, advance)
         recipe, batch = self.specification.recipe, dataclasses.replace(prepared.batch, progress=False)
         found = Path(
