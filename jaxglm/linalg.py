@@ -98,8 +98,8 @@ def _eliminate_by_rows(matrix: Array, floors: Array) -> Array:
     def clear_column(j: Array, packed: Array) -> Array:
         row, pivot_floor = (lax.dynamic_index_in_dim(a, j, keepdims=False) for a in (packed, floors))
         scale = _reciprocal(lax.dynamic_index_in_dim(row, j, keepdims=False), pivot_floor)
-        cleared = jnp.where(index == j, 0, packed) - (row * scale)[:, None] * jnp.where(index == j, 1, row)
-        return jnp.where((index > j)[:, None], cleared, packed)
+        multipliers, row = stored(jnp.where(index > j, row * scale, 0)), stored(jnp.where(index == j, 1, row))
+        return jnp.where((index == j) & (index > j)[:, None], 0, packed) - multipliers[:, None] * row
 
     # On an accelerator each step is a launch and a trip through memory, unless the compiler can fuse several.
     return lax.fori_loop(0, len(matrix), clear_column, matrix, unroll=1 if on_cpu() else 12)

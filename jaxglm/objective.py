@@ -163,10 +163,11 @@ def measure_step(rows: Rows, family: Likelihood, eta: Array, move: Array) -> dic
     """The maxima behind `Evaluation.move` and `Evaluation.resistance`, for a move in eta."""
     if family.link.unitless:  # far out, only a relative change can be resolved
         move = move / (1 + (abs(eta) + abs(rows.offset)).max(0) / _FAR)
+    sizes = jnp.where(move < 0, -move, move)  # XLA would fuse `abs` into the maximum, where it runs far slower
     if not family.separable:
-        return {"move": abs(move).max(-1)}
+        return {"move": sizes.max(-1)}
     margins, one_sided = family.margins(rows.y, move, eta)
-    return {"move": abs(move).max(-1), "resistance": jnp.where(one_sided, -margins, abs(margins)).max()}
+    return {"move": sizes.max(-1), "resistance": jnp.where(one_sided, -margins, abs(margins)).max()}
 
 
 def _summarise(rows: Rows, family: Likelihood, params: Array, step: Array, kind: Curvature) -> Totals:

@@ -29,7 +29,7 @@ class Effort(enum.Enum):
     @classmethod
     def for_cells(cls, cells: int) -> "Effort":
         """For a whole fit whose design has so many entries, times its family's `row_cost`."""
-        return cls.LEAST if cells <= 40_000 else cls.QUICK if cells <= 3_000_000 else cls.FULL
+        return cls.LEAST if cells <= 65_000 else cls.QUICK if cells <= 3_000_000 else cls.FULL
 
     @property
     def options(self) -> dict[str, Any]:

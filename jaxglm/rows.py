@@ -63,7 +63,7 @@ def block_size(columns: int) -> int:
     if not on_cpu():
         return 1 << 20
     # Columns that lie a power of two apart would evict each other.
-    return min(max(2 ** int(np.log2(600_000 / columns)), 512), 1 << 14) + 16
+    return min(max(2 ** int(np.log2(600_000 / columns)), 2048), 1 << 14) + 64
 
 
 def no_totals(shapes: Totals) -> Totals:
@@ -100,9 +100,9 @@ class RowSource:
     has_cheap_hessian = False
     """Whether a pass costs about the same with one or without, as when the rows are few or come from a file."""
 
-    def __init__(self, rows: Rows, block: int) -> None:
+    def __init__(self, rows: Rows, block: int | None = None) -> None:
         self.rows = rows
-        self.block = block
+        self.block = block or rows.y.shape[-1]
 
     def samples(self) -> Iterable["RowSource"]:
         """Subsets of the rows, smallest first, where there are so many that a warm start pays."""
@@ -111,7 +111,7 @@ class RowSource:
     def total(self, summary: Summary, *args: Any) -> Totals:
         """`summary(rows, *args)` over every row."""
         count, remainder = divmod(self.rows.y.shape[-1], self.block)
-        if remainder or count <= 4:
+        if remainder or count < 4:
             return summary(self.rows, *args)
 
         def of_block(number: Array) -> Totals:

@@ -19,23 +19,26 @@ def _panels(columns: Array, weights: Array) -> list[Array]:
     """The Gram matrices from the diagonal down, a few columns at a time. XLA's kernels take columns in eights."""
     size, rows = columns.shape
     width = 8 if size < 16 else 16 * (1 + size // 160)
+    starts = range(0, size - 4 if size > 32 and size % width != 1 else size, width)  # a sliver joins the panel before
 
-    def panel(first: int) -> Array:
-        weighted = (weights[:, None] * columns[first : first + width]).reshape(-1, rows)
+    def panel(first: int, stop: int) -> Array:
+        weighted = (weights[:, None] * columns[first:stop]).reshape(-1, rows)
         if first == size - 1:
             return dot(weighted, columns[first])[None, :, None]
         return dot(columns[first:], _transposed(weighted)).reshape(size - first, len(weights), -1)
 
-    return [panel(first) for first in range(0, size, width)]
+    return list(map(panel, starts, [*starts[1:], size]))
 
 
 def _symmetric(panels: list[Array]) -> Array:
+    gram = panels[-1].swapaxes(0, 1)
     size = len(panels[0])
-    if len(panels) == 1:
-        return panels[0].swapaxes(0, 1)
-    lower = jnp.concatenate([jnp.pad(part, [(size - len(part), 0), (0, 0), (0, 0)]) for part in panels], -1)
-    lower = lower.swapaxes(0, 1)
-    return jnp.where(jnp.tri(size, dtype=bool), lower, lower.mT)
+    gram = jnp.pad(gram, [(0, 0), *[(size - gram.shape[1], 0)] * 2])
+    for panel in panels[:-1]:
+        corner, width = size - len(panel), panel.shape[2]
+        gram = lax.dynamic_update_slice(gram, panel.swapaxes(0, 1), (0, corner, corner))
+        gram = lax.dynamic_update_slice(gram, jnp.moveaxis(panel[width:], 0, -1), (0, corner, corner + width))
+    return gram
 
 
 class Dense(Design):

@@ -13,17 +13,20 @@ from jaxglm.designs import Paired
 from jaxglm.families.likelihood import Averager, Likelihood, Point
 from jaxglm.model import Controls, Hints, Model
 from jaxglm.objective import predictors
-from jaxglm.programs import Effort, program
+from jaxglm.programs import Effort, on_cpu, program
 from jaxglm.pytrees import Tree, select
-from jaxglm.rows import Rows, RowSource, State, Summary, Totals, block_size
+from jaxglm.rows import Rows, RowSource, State, Summary, Totals
 from jaxglm.solvers.newton import NewtonState
 from jaxglm.solvers.procedure import Estimate, estimate, from_basis, optimise
+
+SHARED_BLOCK = 256
+"""Lanes that share a design sum so many rows at a time, so that the values of them all stay in cache."""
 
 
 class _Lane(RowSource):
     """A lane with rows of its own. The tile stops waiting once no more than `stragglers` lanes are running."""
 
-    def __init__(self, rows: Rows, block: int, stragglers: Array) -> None:
+    def __init__(self, rows: Rows, block: int | None, stragglers: Array) -> None:
         super().__init__(rows, block)
         self.stragglers = stragglers
 
@@ -43,7 +46,7 @@ class _ChunkedLane(_Lane):
     """
 
     def __init__(self, chunks: Rows, owners: Array, stragglers: Array) -> None:
-        super().__init__(chunks, 0, stragglers)
+        super().__init__(chunks, None, stragglers)
         self.owners, self.lanes = owners, lax.axis_size("lanes")
 
     def _for_chunks(self, tree: Tree) -> Tree:
@@ -118,7 +121,7 @@ def _fit_tile(
     """Fit a lane for each of `hints`. With `owners`, rows come in chunks; `axes` are those of rows and hints."""
 
     def fit_lane(own_rows: Rows, own_hints: Hints) -> Estimate:
-        block = block_size(len(model.layout.intercept))
+        block = SHARED_BLOCK if axes[0] not in (0, None) and on_cpu() else None
         source = _Lane(own_rows, block, stragglers) if owners is None else _ChunkedLane(own_rows, owners, stragglers)
         if isinstance(own_rows.design, Paired) and model.family.precursor is not None and own_hints.coef is None:
             own_hints = _primed(copy.copy(source), model, controls, own_hints)

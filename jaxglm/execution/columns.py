@@ -58,11 +58,6 @@ class Columns:
         last = self.blocks[-1] if self.blocks else None
         return (isinstance(last, Coded) and last.absorbed) or self.width > max(3 * self.entries, 24)
 
-    @property
-    def has_matrix(self) -> bool:
-        """Whether some block holds several dense columns, a row at a time."""
-        return any(block.has_matrix if isinstance(block, Columns) else np.ndim(block) == 2 for block in self.blocks)
-
     def fill(self, out: np.ndarray, index: Index) -> None:
         """Write the chosen rows into `out`, shape (width, ...), in C order."""
         first = 0
@@ -76,7 +71,7 @@ class Columns:
             elif block.ndim == 1:
                 target[0] = take_rows(block, index).reshape(out.shape[1:])
             else:
-                target[...] = np.moveaxis(take_rows(block, index).reshape(*out.shape[1:], len(target)), -1, 0)
+                _transpose_into(target, take_rows(block, index).reshape(*out.shape[1:], len(target)))
 
     def gather(self, index: Index, dtype: DTypeLike = np.float64) -> np.ndarray:
         """The chosen rows, transposed: shape (width, m)."""
@@ -167,6 +162,13 @@ class _View(Columns):
         return self.whole.copied(self.index if index is None else self.index[index], dtype)
 
 
+def _transpose_into(out: np.ndarray, rows: np.ndarray) -> None:
+    """Copy from shape (..., p) to (p, ...), a cache-sized part at a time."""
+    step, source = max(_TRANSPOSED_CELLS // max(len(out), 1), 256), np.moveaxis(rows, -1, 0)
+    for first in range(0, out.shape[-1], step):
+        out[..., first : first + step] = source[..., first : first + step]
+
+
 def _count(rows: int, index: Index) -> int:
     return len(range(rows)[index] if isinstance(index, slice) else index)
 
@@ -185,22 +187,20 @@ def as_dense(matrix: Any) -> np.ndarray:
 class TiledColumns(Columns):
     """A copy in tiles of shape (width, block), which the solver reads in place."""
 
-    has_matrix = False
-
     def __init__(self, source: Columns, index: np.ndarray | None, dtype: DTypeLike) -> None:
         self.width, self.rows = source.width, source.rows if index is None else len(index)
         # Tiles have one shape for each width, so that a new row count compiles nothing.
         self.entries, self.is_sparse, self.block = self.width, False, block_size(self.width)
+        if self.width > 256 and self.rows < 2 * self.block:  # padding would be costly
+            self.block = 512
         self.spans = spans(self.rows, self.block)
         self.stored = aligned_empty((len(self.spans), self.width, self.block), dtype)
-        step = max(_TRANSPOSED_CELLS // self.width, 256) if source.has_matrix else self.block
 
         def copy_tile(number: int) -> None:
             tile, span = self.stored[number], self.spans[number]
-            for own in spans(span.stop - span.start, step):
-                rows = slice(span.start + own.start, span.start + own.stop)
-                source.fill(tile[:, own], rows if index is None else index[rows])
-            tile[:, own.stop :] = tile[:, own.stop - 1, None]
+            filled = span.stop - span.start
+            source.fill(tile[:, :filled], span if index is None else index[span])
+            tile[:, filled:] = tile[:, filled - 1, None]
 
         for_each(copy_tile, range(len(self.spans)))
 

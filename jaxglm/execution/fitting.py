@@ -14,6 +14,7 @@ from jaxglm.execution.mesh import local_mesh
 from jaxglm.execution.problem import Outcome, Problem, Table
 from jaxglm.execution.rowwise import map_rows
 from jaxglm.execution.separation import Separation
+from jaxglm.execution.single import fit_single
 from jaxglm.execution.tall import SpreadProblem, fit_tall, is_tall
 from jaxglm.families import Likelihood
 from jaxglm.model import Controls
@@ -67,7 +68,10 @@ def _run(problem: Problem, groups: np.ndarray, controls: Controls, outcome: Outc
         fit_tall(problem, group, controls, outcome)
         problem.advance(1)
     groups = groups[~tall]
-    if len(groups):
+    if len(groups) == 1:
+        fit_single(problem, groups[0], controls, outcome)
+        problem.advance(1)
+    elif len(groups):
         fit_lanes(problem, groups, controls, outcome)
 
 

@@ -1,7 +1,7 @@
 """Fits of modest size, dealt into tiles of one shape that run on every core."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -9,21 +9,15 @@ import numpy as np
 from jaxglm.execution.batches import tile_program
 from jaxglm.execution.dealing import run_tiles
 from jaxglm.execution.problem import Outcome, Problem
-from jaxglm.execution.rowwise import FEW_ROWS
-from jaxglm.execution.tiles import Tiles
-from jaxglm.execution.widening import Widening
-from jaxglm.model import Controls, Hints, Model
+from jaxglm.execution.widening import SMALL_CELLS, Widening, roomy_width
+from jaxglm.model import Controls
 from jaxglm.programs import Effort, on_cpu
-from jaxglm.rows import Rows
 from jaxglm.solvers.procedure import Estimate
 
 FIRST_TRY_STEPS = 40
 """The steps that a tile gives its lanes before leaving them to a more careful attempt."""
 SUSPECT = 1e-3
 """A step's `resistance` at which Newton's method stops and lets the data decide."""
-_FEW_COLUMNS = 16
-_SMALL_CELLS = 200_000
-"""Up to here, padding costs less than the compilations that it saves."""
 
 
 class TileShape(NamedTuple):
@@ -46,10 +40,7 @@ def tile_shape(sizes: np.ndarray, parameters: int, row_cost: int) -> TileShape:
     """One shape for groups of these sizes, however much they differ."""
     cells = (300_000 if on_cpu() else 1 << 26) // row_cost
     count, longest = len(sizes), round_up(max(sizes.max(), 16))
-    if count == 1:
-        least = min(FEW_ROWS, round_up(32768 / parameters))
-        return TileShape(1, 1, least if sizes[0] <= least else longest, False)
-    small = count * (longest + 2 * parameters) * parameters < 4 * _SMALL_CELLS
+    small = count * (longest + 2 * parameters) * parameters < 4 * SMALL_CELLS
     length = longest if small else round_up(sizes.max(), 8)
     if small or length < 1.2 * sizes.mean():
         lanes = min(max(cells // ((length + 2 * parameters) * parameters), 1), round_up(max(count, 8)))
@@ -71,43 +62,14 @@ def _deal(groups: np.ndarray, needed: np.ndarray, shape: TileShape) -> Iterator[
         first = stop
 
 
-def _is_better_stepwise(model: Model, controls: Controls, rows: int) -> bool:
-    """A whole fit takes three times as long to compile as its pass over the rows, so only the commonest shape does."""
-    import os
-
-    if os.environ.get("SW"):
-        return os.environ["SW"] == "1"
-    is_common = rows <= FEW_ROWS and model.layout.uses.size <= _FEW_COLUMNS
-    return not is_common and controls.solver == "newton" and not model.has_kinks
-
-
-def _fit_stepwise(
-    _axes: Any, rows: Rows, _owners: None, hints: Hints, model: Model, controls: Controls, _: Any
-) -> Estimate:
-    """A tile of one lane, with Python driving the steps."""
-    rows, hints = jax.tree.map(lambda leaf: leaf[0], (rows, hints))
-    source = Tiles([rows], rows.replace(design=None))
-    source.has_cheap_hessian = True
-    return source.fit(model, controls, hints)
-
-
 def fit_lanes(problem: Problem, groups: np.ndarray, controls: Controls, outcome: Outcome) -> None:
-    """Fit some groups."""
-    sizes, width = problem.sizes, problem.table.columns.width
-    # A small fit has room for further terms, so that adding one compiles nothing.
-    alone = len(groups) == 1 and sizes[groups[0]] <= FEW_ROWS and problem.model.family.width == 1
-    roomy = -(-max(width, problem.least_width, _FEW_COLUMNS * alone) // 8) * 8
-    if (sizes[groups] + 16).sum() * roomy * problem.model.family.width < _SMALL_CELLS:
-        width = roomy
-    effort = Effort.for_cells(
-        (sizes[groups] + 16).sum() * width * problem.model.family.width * problem.model.family.row_cost
-    )
+    """Fit several groups."""
+    sizes, family, width = problem.sizes, problem.model.family, roomy_width(problem, groups)
+    effort = Effort.for_cells((sizes[groups] + 16).sum() * width * family.width * family.row_cost)
     widening = Widening(problem.model, width)
-    shape = tile_shape(sizes[groups], widening.size, problem.model.family.row_cost)
+    shape = tile_shape(sizes[groups], widening.size, family.row_cost)
     needed, fit_tile = -(-sizes // shape.length), tile_program(effort)
-    if len(groups) == 1 and _is_better_stepwise(widening.model, controls, shape.length):
-        fit_tile = _fit_stepwise
-    if len(groups) > 1 and not controls.careful:  # the few that need more get a smaller tile in the careful attempt
+    if not controls.careful:  # the few that need more get a smaller tile in the careful attempt
         controls = controls.replace(max_steps=np.minimum(controls.max_steps, FIRST_TRY_STEPS))
     settings = (widening.model, controls) if len(groups) <= shape.lanes else jax.device_put((widening.model, controls))
 

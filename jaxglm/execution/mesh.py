@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -92,7 +93,8 @@ def gathered(value: Value) -> list[Value]:
 
 def reduced(packed: Packed) -> Packed:
     """Within `shard_map`, the totals of all the devices."""
-    return packed.replace(sums=lax.psum(packed.sums, AXIS), maxima=lax.pmax(packed.maxima, AXIS))
+    sums, maxima = jnp.split(packed.values, [packed.summed])
+    return packed.replace(values=jnp.concatenate([lax.psum(sums, AXIS), lax.pmax(maxima, AXIS)]))
 
 
 @functools.cache
@@ -106,8 +108,9 @@ def across_processes(own: Packed | None) -> Packed:
     shapes = gathered(jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), own))
     like: Any = next(found for found in shapes if found is not None)
     if own is None:
-        sums, maxima = (np.zeros(leaf.shape, leaf.dtype) for leaf in (like.sums, like.maxima))
-        own = like.replace(sums=sums, maxima=maxima - np.inf)
+        own = like.replace(
+            values=np.where(np.arange(like.values.size) < like.summed, 0, -np.inf).astype(like.values.dtype)
+        )
     if mesh is None or not mesh.is_multi_process:
         return own
     one_each = {device.process_index: device for device in mesh.devices.flat}

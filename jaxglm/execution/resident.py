@@ -47,8 +47,6 @@ _times = program(dot)
 class Resident(Columns):
     """A matrix on its device, after an optional intercept. A JAX array cannot change, so it is never copied."""
 
-    has_matrix = False
-
     def __init__(self, values: Array, intercept: bool, index: np.ndarray | None = None) -> None:
         self.values, self.intercept, self.index = values, intercept, index
         self.rows, self.width = len(values if index is None else index), values.shape[1] + intercept

@@ -1,7 +1,6 @@
 """Tiles whose rows are shared out among this process's devices."""
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -9,8 +8,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxglm.execution.mesh import AXIS, local_mesh, reduced
-from jaxglm.execution.tiles import Packed, Rebasing, Tiles, tile_total
-from jaxglm.rows import Rows, Summary
+from jaxglm.execution.tiles import Packed, Rebasing, Tiles, tile_total, unpacked
+from jaxglm.rows import Rows, Summary, Totals
 
 
 def _by_rows(leaf: Any) -> PartitionSpec:
@@ -52,8 +51,8 @@ class _ShardedTiles(Tiles):
         super().__init__([placed(mesh, tile) for tile in source.tiles], source.rows, samples)
         self.mesh = mesh
 
-    def parts(self, tiles: list[Rows], summary: Summary, args: Any) -> Iterator[Packed]:
-        return (sharded_total(self.mesh, summary, tile, self.rebasing, args) for tile in tiles)
+    def total(self, summary: Summary, *args: Any) -> Totals:
+        return unpacked(sharded_total(self.mesh, summary, tile, self.rebasing, args) for tile in self.tiles)
 
 
 def sharded(source: Tiles) -> Tiles:

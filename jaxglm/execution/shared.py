@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxglm.designs import Dense, Paired
-from jaxglm.execution.batches import tile_program
+from jaxglm.execution.batches import SHARED_BLOCK, tile_program
 from jaxglm.execution.columns import aligned_empty
 from jaxglm.execution.dealing import run_tiles
 from jaxglm.execution.lanes import FIRST_TRY_STEPS, SUSPECT, round_up
@@ -35,10 +35,10 @@ def fit_shared(problem: Problem, lanes_of: Callable[[np.ndarray], Lanes], contro
     """Try every fit once. The problem's table holds the shared rows, and its hints have an entry for each fit."""
     table, dtype, model = problem.table, problem.dtype, problem.model
     (count, parameters), rows, width = problem.hints.free.shape, len(table.y), table.columns.width
-    block = 2048
-    length = round_up(max(rows, 16), 8) if rows <= 4 * block else round_up(-(-rows // block), 8) * block
+    length = round_up(max(rows, 16), 8) if rows <= 4 * SHARED_BLOCK else round_up(rows / SHARED_BLOCK, 8) * SHARED_BLOCK
     cells = (1 << 17 if on_cpu() else 1 << 25) // (model.family.row_cost * model.family.width**2)
-    lanes = min(round_up(max(cells / (min(length, 4 * block) + parameters**2 // 2), 4)), round_up(count))
+    in_cache = cells / (min(length, 4 * SHARED_BLOCK) + parameters**2 // 2)
+    lanes = min(round_up(max(min(in_cache, 8 * cells / length), 4)), round_up(count))
 
     def padded(values: np.ndarray, weigh: bool = False) -> np.ndarray:
         out = aligned_empty((*values.shape[:-1], length), dtype)

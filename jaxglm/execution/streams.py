@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxglm.execution.blocks import Compressed
@@ -84,7 +85,7 @@ class _StreamedTiles(Tiles):
 
         def of_tile(tile: Rows) -> Packed:
             if mesh is None:
-                return next(self.parts([tile], summary, args))
+                return next(self.parts([jax.tree.flatten(tile)], summary, args))
             return sharded_total(mesh, summary, placed(mesh, tile), self.rebasing, args)
 
         tilers = (Tiler(table, problem.dtype, self.careful, problem.totals) for table in problem.tables())

@@ -1,7 +1,9 @@
 """Very many rows: a Python loop sends tiles of them through one compiled kernel."""
 
+import collections
 import copy
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
@@ -15,15 +17,18 @@ from jaxglm.designs import Combined, Dense
 from jaxglm.execution.threads import in_parallel, serial_blas, spans, worker_count
 from jaxglm.families import Likelihood
 from jaxglm.model import Controls, Hints, Model
-from jaxglm.programs import Effort, program
+from jaxglm.programs import Effort, on_cpu, program
 from jaxglm.pytrees import Leaf, Pytree, static
 from jaxglm.rows import Rows, RowSource, State, Summary, Totals, metric_gram
 from jaxglm.solvers.procedure import Estimate, estimate, optimise
 
-_SHARE = 5
+_SHARE = 64
 """How many tiles a thread takes at a time."""
+_VALUES_IN_FLIGHT = 1 << 23
 _MOST_FORMED = 1000
 """The most sparse columns that a tile may expand."""
+Flat = tuple[list[Any], Any]
+"""A tile's leaves and structure."""
 
 
 class Rebasing(Pytree):
@@ -49,56 +54,83 @@ class Rebasing(Pytree):
 
 
 class Packed(Pytree):
-    """Totals as two vectors, since each array that leaves JAX costs time under Python's lock."""
+    """Totals as one vector, since each array that leaves JAX costs time under Python's lock."""
 
-    sums: Array
-    maxima: Array
+    values: Array
+    summed: int = static()
+    """How many of the values are sums. The rest are maxima."""
     structure: Any = static()
     shapes: tuple[tuple[int, ...], ...] = static()
 
 
 def tile_total(summary: Summary, tile: Rows, rebasing: Rebasing | None, args: Any) -> Packed:
     """`summary(rows, *args)` over a tile."""
-    totals = summary(tile if rebasing is None else rebasing(tile), *args)
+
+    def of_block(rows: Rows) -> Totals:
+        return summary(rows if rebasing is None else rebasing(rows), *args)
+
+    # Where the likelihood outweighs the products, its many intermediate values should stay in cache.
+    costly = any(isinstance(arg, Likelihood) and arg.row_cost * arg.width > 1 for arg in args)
+    is_blocked = on_cpu() and isinstance(tile.design, Dense) and (costly or len(tile.design.columns) <= 28)
+    totals = RowSource(tile, len(tile.y) // max(len(tile.y) // 2048, 1) if is_blocked else None).total(of_block)
     shapes = tuple(leaf.shape for leaf in jax.tree.leaves(totals))
-    return Packed(ravel_pytree(totals.sums)[0], ravel_pytree(totals.maxima)[0], jax.tree.structure(totals), shapes)
+    summed = sum(leaf.size for leaf in jax.tree.leaves(totals.sums))
+    return Packed(ravel_pytree(totals)[0], summed, jax.tree.structure(totals), shapes)
+
+
+def _flat_tile_total(summary: Summary, structures: tuple[Any, Any], tile: list[Array], shared: list[Array]) -> Packed:
+    """Lists enter a program several times faster than our own pytrees, which Python must take apart."""
+    return tile_total(summary, structures[0].unflatten(tile), *structures[1].unflatten(shared))
 
 
 @functools.cache
 def _kernel(effort: Effort) -> Callable[..., Packed]:
-    return program(tile_total, (0,), effort=effort, serial=True)
+    return program(_flat_tile_total, (0, 1), effort=effort, serial=True)
+
+
+def _ahead(parts: Iterable[Packed]) -> Iterator[Packed]:
+    """The same parts, with the next few already sent, so that JAX never waits for Python."""
+    sent: collections.deque[Packed] = collections.deque()
+    for part in parts:
+        sent.append(part)
+        if len(sent) > min(8, _VALUES_IN_FLIGHT // part.values.size):
+            yield sent.popleft()
+    yield from sent
 
 
 def added(parts: Iterable[Packed]) -> Packed | None:
     """The parts' totals, added up in order on the host. None if there are none."""
-    total: Any = None
-    for part in parts:
-        sums, maxima = np.asarray(part.sums), np.asarray(part.maxima)
-        if total is not None:
-            sums, maxima = total.sums + sums, np.maximum(total.maxima, maxima)
-        total = part.replace(sums=sums, maxima=maxima)
-    return total
+    parts = iter(parts)
+    if (first := next(parts, None)) is None:
+        return None
+    total = np.array(first.values)
+    sums, maxima = total[: first.summed], total[first.summed :]
+    for values in (np.asarray(part.values) for part in parts):
+        sums += values[: first.summed]
+        np.maximum(maxima, values[first.summed :], out=maxima)
+    return first.replace(values=total)
 
 
 def unpacked(parts: Iterable[Packed]) -> Totals:
     """The same, in the form that the summary gave."""
-    part = added(parts)
-    assert part is not None
-    sums, maxima = part.sums, part.maxima
-    ends = np.cumsum([math.prod(shape) for shape in part.shapes])
-    leaves = np.split(np.concatenate([sums, maxima], dtype=sums.dtype), ends[:-1])
-    return jax.tree.unflatten(part.structure, map(np.reshape, leaves, part.shapes))
+    total = added(parts)
+    assert total is not None
+    ends = itertools.pairwise(itertools.accumulate(map(math.prod, total.shapes), initial=0))
+    leaves = [total.values[first:stop].reshape(shape) for (first, stop), shape in zip(ends, total.shapes, strict=True)]
+    return jax.tree.unflatten(total.structure, leaves)
 
 
 class Tiles(RowSource):
     """Rows in tiles of a few shapes. Sums are taken on every core and added up in a fixed order."""
 
     is_stepwise = True
+    effort = Effort.FULL
 
     def __init__(self, tiles: list[Rows], start_rows: Rows, samples: Iterable["Tiles"] = ()) -> None:
         """`samples` may be a generator: it is read once, and only by a solver that wants them."""
-        super().__init__(start_rows, 0)
+        super().__init__(start_rows)
         self.tiles, self._samples = tiles, samples
+        self._flat = list(map(jax.tree.flatten, tiles))
         self.dense = isinstance(tiles[0].design, Dense)
         self.rebasing: Rebasing | None = None
 
@@ -111,23 +143,20 @@ class Tiles(RowSource):
         rebased.rebasing = rebasing
         return rebased
 
-    def parts(self, tiles: list[Rows], summary: Summary, args: Any) -> Iterator[Packed]:
-        """The totals of each of some tiles."""
-        costly = any(isinstance(arg, Likelihood) and arg.row_cost * arg.width > 1 for arg in args)
-        kernel = _kernel(
-            Effort[__import__("os").environ.get("EF") or ("FULL" if costly or not self.dense else "QUICK")]
-        )
-        args = args if len(tiles) < 16 else jax.device_put(args)
+    def parts(self, tiles: list[Flat], summary: Summary, args: Any) -> Iterator[Packed]:
+        """Totals that add up to those of some tiles."""
+        kernel = _kernel(self.effort)
+        shared, structure = jax.tree.flatten((self.rebasing, args))
+        shared = shared if len(tiles) < 16 else jax.device_put(shared)
 
-        def of_share(span: slice) -> list[Packed]:
-            return jax.block_until_ready([kernel(summary, tile, self.rebasing, args) for tile in tiles[span]])
+        def of_share(span: slice) -> Any:
+            return added(_ahead(kernel(summary, (own, structure), leaves, shared) for leaves, own in tiles[span]))
 
         rounds = worker_count() * -(-len(tiles) // (worker_count() * _SHARE))
-        for share in in_parallel(of_share, spans(len(tiles), -(-len(tiles) // rounds))):
-            yield from share
+        return in_parallel(of_share, spans(len(tiles), -(-len(tiles) // rounds)))
 
     def total(self, summary: Summary, *args: Any) -> Totals:
-        return unpacked(self.parts(self.tiles, summary, args))
+        return unpacked(self.parts(self._flat, summary, args))
 
     def gram(self, basis: Array, cancellation: Array) -> Array:
         return self.rebased(Rebasing.of(basis, cancellation, self.dense)).total(metric_gram).sums
@@ -141,6 +170,13 @@ class Tiles(RowSource):
                 f"that a sparse fit in {basis.dtype} cannot resolve it; centre it, or drop it"
             )
         self.rebasing = Rebasing.of(basis, cancellation, self.dense or extreme)
+
+    @classmethod
+    def of_few(cls, rows: Rows, effort: Effort) -> Self:
+        """One small tile."""
+        source = cls([rows], rows.replace(design=None))
+        source.effort, source.has_cheap_hessian = effort, True
+        return source
 
     def fit(self, model: Model, controls: Controls, hints: Hints) -> Estimate:
         """The fit to these rows, as a batch of one."""

@@ -19,8 +19,6 @@ from jaxglm.programs import on_cpu
 from jaxglm.pytrees import cast_floats
 from jaxglm.rows import Rows
 
-_RUN = 16
-"""Samples take this many neighbouring rows at a time, which is much faster than one."""
 _START_ROWS = 4096
 _DEVICE_CELLS = 1 << 28
 
@@ -119,17 +117,14 @@ def without_columns(table: Table, index: np.ndarray) -> Table:
     return table._replace(columns=Columns([], table.columns.rows)).take(index)
 
 
-def _runs(rows: int, count: int) -> np.ndarray:
-    """The number of a run of rows from a random place in each of many equal stretches, so that no order misleads."""
-    return ((np.arange(count) + np.random.default_rng(count).random(count)) / count * (rows // _RUN)).astype(int)
-
-
 def _sample(table: Table, size: int, dtype: np.dtype, careful: bool) -> list[Rows]:
-    columns = table.columns
-    runs = _runs(columns.rows, size // _RUN)
-    index = (runs[:, None] * _RUN + np.arange(_RUN)).ravel()
+    """Runs of neighbouring rows are quick to copy. Each is from its own stretch, so that no order of rows misleads."""
+    columns, run = table.columns, 16 if size < 100_000 else 64
+    count = size // run
+    runs = ((np.arange(count) + np.random.default_rng(count).random(count)) / count * (columns.rows // run)).astype(int)
+    index = (runs[:, None] * run + np.arange(run)).ravel()
     tiler = Tiler(without_columns(table, index)._replace(columns=columns.view(index)), dtype, careful)
-    return tiler.dense(columns.take_runs(runs, _RUN)) if isinstance(columns, TiledColumns) else tiler.tiles(0)
+    return tiler.dense(columns.take_runs(runs, run)) if isinstance(columns, TiledColumns) else tiler.tiles(0)
 
 
 def start_rows(table: Table, dtype: np.dtype) -> Rows:

@@ -3,8 +3,19 @@
 import jax
 import numpy as np
 
+from jaxglm.execution.problem import Problem
 from jaxglm.model import Hints, Model
 from jaxglm.solvers.procedure import Estimate
+
+SMALL_CELLS = 200_000
+"""Up to here, padding costs less than the compilations that it saves."""
+
+
+def roomy_width(problem: Problem, groups: np.ndarray, least: int = 0) -> int:
+    """Small fits have room for further terms, so that adding one compiles nothing."""
+    width = problem.table.columns.width
+    roomy = -(-max(width, problem.least_width, least) // 8) * 8
+    return roomy if (problem.sizes[groups] + 16).sum() * roomy * problem.model.family.width < SMALL_CELLS else width
 
 
 class Widening:

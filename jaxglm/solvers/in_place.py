@@ -56,7 +56,7 @@ class InPlace(RowSource):
     def unblocked(self) -> RowSource:
         """For products with vectors, which need no blocks. It is accurate only where the basis is not `formed`."""
         assert self.basis is not None
-        return RowSource(self.rows.replace(design=Combined(self.rows.design, self.basis)), len(self.rows.y))
+        return RowSource(self.rows.replace(design=Combined(self.rows.design, self.basis)))
 
     def gram(self, basis: Array, cancellation: Array) -> Array:
         rebased = copy.copy(self)

@@ -173,7 +173,7 @@ def _loglik(solved: Solved, arrays: Arrays, dispersion: Array | None) -> Array:
 def _inverse_hessian(solved: Solved, inputs: Inputs, kind: Curvature | None) -> tuple[Array, Array, Objective]:
     """Of the objective on its face, in the basis; the effective number of coefficients; and that objective."""
     model, face, root = solved.model, solved.face, solved.root
-    source = RowSource(inputs.rows(model.family), len(inputs.y))
+    source = RowSource(inputs.rows(model.family))
     moments = column_moments(source, model)
     source.rebase(solved.basis.matrix, solved.basis.cancellation)
     objective = pose(source, model, solved.basis, ridge_curvature(model, moments), None, face)

@@ -114,7 +114,7 @@ def _solve(arrays: Arrays, start: Array | None, model: Model, controls: Controls
         counted |= sound & _finite_rows(fixed.rows(family), family, from_basis(family, basis.matrix, state.trial))
     inputs, model = gate(converged, (inputs, model))
     live = inputs.keeping(counted).rows(model.family)
-    root, face = _differentiable(optimum, RowSource(live, len(live.y)), model)
+    root, face = _differentiable(optimum, RowSource(live), model)
 
     ok = converged | (status == Status.MAX_STEPS)
     solved = Solved(model, basis, gate(converged, root), face, ok, widths, given)
@@ -169,4 +169,4 @@ def _finite_rows(rows: Rows, family: Likelihood, params: Array) -> Array:
 def _source(rows: Rows, columns: int) -> RowSource:
     """Few rows are copied into the basis. Many are better left where they are."""
     block = block_size(columns) if on_cpu() else len(rows.y)
-    return InPlace(rows, block) if len(rows.y) * columns > _TALL_CELLS else RowSource(rows, len(rows.y))
+    return InPlace(rows, block) if len(rows.y) * columns > _TALL_CELLS else RowSource(rows)
