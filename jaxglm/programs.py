@@ -29,7 +29,7 @@ class Effort(enum.Enum):
     @classmethod
     def for_cells(cls, cells: int) -> "Effort":
         """For a whole fit whose design has so many entries, times its family's `row_cost`."""
-        return cls.LEAST if cells <= 65_000 else cls.QUICK if cells <= 3_000_000 else cls.FULL
+        return cls.LEAST if cells <= 45_000 else cls.QUICK if cells <= 3_000_000 else cls.FULL
 
     @property
     def options(self) -> dict[str, Any]:
@@ -117,10 +117,12 @@ def hosted(function: Callable[..., Result]) -> Callable[..., Result]:
         if _on_host.get():
             return function(*args)
         leaves, structure = jax.tree.flatten(args)
-        leaves = [np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf for leaf in leaves]
+        if not all(isinstance(leaf, np.ndarray | np.generic) for leaf in leaves):
+            leaves = [np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf for leaf in leaves]
+            args = jax.tree.unflatten(structure, leaves)
         token = _on_host.set(True)
         try:
-            result = function(*jax.tree.unflatten(structure, leaves))
+            result = function(*args)
         finally:
             _on_host.reset(token)
         if not any(isinstance(leaf, np.ndarray) and leaf.dtype == np.float32 for leaf in leaves):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from jaxglm.programs import xp
+from jaxglm.programs import on_host
 
 Tree = TypeVar("Tree")
 Leaf = Any
@@ -44,7 +44,9 @@ class Pytree:
 
 def select(condition: jax.Array, if_true: Tree, if_false: Tree) -> Tree:
     """`where` with one condition over every leaf."""
-    return jax.tree.map(lambda a, b: xp.where(condition, a, b), if_true, if_false)
+    if on_host():
+        return if_true if condition else if_false
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
 def cast_floats(tree: Tree, dtype: DTypeLike) -> Tree:

@@ -158,6 +158,11 @@ def default_hints(model: Model, total_weight: np.ndarray, dtype: np.dtype) -> Hi
     return Hints(total_weight.astype(dtype), free, np.full((groups, extras), np.nan, dtype))
 
 
+def as_batch(one: Estimate) -> Estimate:
+    """One fit's estimate as a batch of one, on the host."""
+    return Estimate(*(None if values is None else np.asarray(values)[None] for values in one))
+
+
 class Outcome(NamedTuple):
     """An `Estimate` for each group, and what was learnt of the separated ones."""
 

@@ -10,7 +10,7 @@ from jaxglm.execution.columns import aligned_empty
 from jaxglm.families import Likelihood
 from jaxglm.programs import Effort, program
 
-PIECE = 1 << 15
+PIECE = 1 << 16
 FEW_ROWS = 1280
 """Up to here, all row counts share their programs."""
 
@@ -21,7 +21,8 @@ def _apply(function: Callable[..., Any], static: tuple[Any, ...], family: Likeli
 
 _PROGRAMS = {
     FEW_ROWS: program(_apply, (0, 1), effort=Effort.LEAST),
-    **dict.fromkeys([PIECE // 8, PIECE], program(_apply, (0, 1), serial=True)),
+    PIECE // 8: program(_apply, (0, 1), serial=True),
+    PIECE: program(_apply, (0, 1), effort=Effort.FULL, serial=True),
 }
 
 
@@ -30,7 +31,7 @@ def map_rows(
 ) -> Any:
     """`function(family, *static, *arrays)`, where rows lie on the last axis of every argument and result."""
     count = arrays[0].shape[-1]
-    size = min(size for size in _PROGRAMS if size >= min(count, PIECE))
+    size = FEW_ROWS if count <= FEW_ROWS else PIECE // 8 if count <= PIECE // 2 else PIECE
     results = []
     for first in range(0, max(count, 1), size):
         pieces = [aligned_empty((*array.shape[:-1], size), family.dtype) for array in arrays]

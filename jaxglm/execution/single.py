@@ -1,19 +1,32 @@
 """One fit of modest size, whose wait is nearly all compilation."""
 
+import functools
+from collections.abc import Callable
+
 import jax
 import numpy as np
 
-from jaxglm.execution.batches import tile_program
 from jaxglm.execution.lanes import round_up
-from jaxglm.execution.problem import Outcome, Problem
+from jaxglm.execution.problem import Outcome, Problem, as_batch
 from jaxglm.execution.rowwise import FEW_ROWS
 from jaxglm.execution.tiles import Tiles
 from jaxglm.execution.widening import Widening, roomy_width
-from jaxglm.model import Controls
-from jaxglm.programs import Effort, on_cpu
+from jaxglm.model import Controls, Hints, Model
+from jaxglm.programs import Effort, on_cpu, program
+from jaxglm.rows import Rows, RowSource
+from jaxglm.solvers.procedure import Estimate, estimate, optimise
 
 _FEW_COLUMNS = 16
 """Up to here, all fits of few rows share one shape."""
+
+
+def _fit_whole(rows: Rows, model: Model, controls: Controls, hints: Hints) -> Estimate:
+    return estimate(optimise(RowSource(rows), model, controls, hints), hints)
+
+
+@functools.cache
+def _whole_program(effort: Effort) -> Callable[..., Estimate]:
+    return program(_fit_whole, effort=effort, serial=True)
 
 
 def fit_single(problem: Problem, group: int, controls: Controls, outcome: Outcome) -> None:
@@ -23,16 +36,16 @@ def fit_single(problem: Problem, group: int, controls: Controls, outcome: Outcom
     widening = Widening(problem.model, width := roomy_width(problem, groups, least))
     few = min(FEW_ROWS, round_up(65536 / widening.size))
     length = few if size <= few else round_up(size, 2)
-    rows = problem.pack(groups, np.zeros(1, int), length, width, controls.careful)
-    hints, effort = (
+    batch = (
+        problem.pack(groups, np.zeros(1, int), length, width, controls.careful),
         widening.hints(problem.hints_of(groups)),
-        Effort.for_cells(length * width * family.width * family.row_cost),
     )
+    rows, hints = jax.tree.map(lambda leaf: leaf[0], batch)
+    effort = Effort.for_cells(length * width * family.width * family.row_cost)
 
-    is_common = size <= FEW_ROWS and width <= _FEW_COLUMNS
+    is_common = size <= FEW_ROWS and (width <= _FEW_COLUMNS or family.width > 1)
     if is_common or controls.solver != "newton" or problem.model.has_kinks or not on_cpu():
-        found = tile_program(effort)((0, 0), rows, None, hints, widening.model, controls, np.int32(0))
+        found = _whole_program(effort)(rows, widening.model, controls, hints)
     else:
-        rows, hints = jax.tree.map(lambda leaf: leaf[0], (rows, hints))
         found = Tiles.of_few(rows, effort).fit(widening.model, controls, hints)
-    outcome.store(groups, widening.narrowed(found))
+    outcome.store(groups, widening.narrowed(as_batch(found)))

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from jaxglm.execution.problem import Outcome, Problem, Table
+from jaxglm.execution.problem import Outcome, Problem, Table, as_batch
 from jaxglm.execution.shards import sharded
 from jaxglm.execution.tiles import Tiles
 from jaxglm.execution.tiling import tiled, without_columns
@@ -49,4 +49,4 @@ def fit_tall(problem: Problem, group: int, controls: Controls, outcome: Outcome)
         source = problem.source(controls.careful)
     else:
         source = sharded(tiled(own_table(problem, group), problem.dtype, controls.careful, len(hints.free)))
-    outcome.store(np.array([group]), source.fit(problem.model, controls, hints))
+    outcome.store(np.array([group]), as_batch(source.fit(problem.model, controls, hints)))

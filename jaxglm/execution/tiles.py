@@ -179,10 +179,9 @@ class Tiles(RowSource):
         return source
 
     def fit(self, model: Model, controls: Controls, hints: Hints) -> Estimate:
-        """The fit to these rows, as a batch of one."""
+        """The fit to these rows."""
         with serial_blas(len(hints.free)):
-            found = estimate(optimise(self, model, controls, hints), hints)
-        return jax.tree.map(lambda leaf: np.asarray(leaf)[None], found)
+            return estimate(optimise(self, model, controls, hints), hints)
 
     def iterate(self, advance: Callable[[State], State], state: State) -> State:
         while state.running:

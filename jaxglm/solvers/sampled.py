@@ -56,7 +56,7 @@ def _run_wide(newton: Newton, start: Leaf, layout: Layout) -> tuple[NewtonState,
     controls, kind, start = newton.controls, newton.objective.information, np.asarray(start)
     solver = MatrixFree(newton.objective, np.zeros_like(start), controls, layout)
     budget = min(int(controls.max_steps) // 2, len(start) // _PARAMETERS_PER_PASS)
-    found = solver.approach(start, solver.evaluate(start), float(controls.tol) / 100, budget, None)
+    found = solver.approach(start, solver.evaluate(start), float(controls.tol) / 40, budget, None)
     state = newton.step(newton.init(found.params)._replace(steps=np.int32(found.steps)), kind)
     if (
         state.running
