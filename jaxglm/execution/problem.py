@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 
 from jaxglm.designs import Dense
@@ -160,7 +161,7 @@ def default_hints(model: Model, total_weight: np.ndarray, dtype: np.dtype) -> Hi
 
 def as_batch(one: Estimate) -> Estimate:
     """One fit's estimate as a batch of one, on the host."""
-    return Estimate(*(None if values is None else np.asarray(values)[None] for values in one))
+    return jax.tree.map(lambda values: np.asarray(values)[None], one)
 
 
 class Outcome(NamedTuple):

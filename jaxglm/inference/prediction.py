@@ -55,8 +55,8 @@ def predict(estimates: Estimates, points: Points, scale: str) -> Predictions:
 
     if not points.columns.rows:
         none: Any = np.empty((family.width, 0))
-        link, extra = family.point(none, none).eta, predictor.extra[:0].T
-        return Predictions((link if scale == "link" else map_rows(checked_mean, family, none, extra, none[0])).T, 0, 0)
+        means = map_rows(checked_mean, family, none, predictor.extra[:0].T, none[0])
+        return Predictions(np.transpose(family.point(none, none).eta if scale == "link" else means), 0, 0)
     parts = predictor.map(of_piece, points, check=True, on_link_scale=scale == "link")
     values, undetermined, without_estimate, finite = zip(*parts, strict=True)
     return Predictions(np.concatenate(values), sum(undetermined), sum(without_estimate), all(finite))

@@ -168,7 +168,7 @@ class Recipe:
         if others or self.absorbed or not self.sources.keys().isdisjoint(["offset", "exposure"]):
             return None
         columns = encoder.unchecked_columns(data) if isinstance(encoder, ArrayEncoder) else None
-        return columns and Points(columns, constant(0, columns.rows, family.width), None)
+        return None if columns is None else Points(columns, constant(0, columns.rows, family.width), None)
 
     def source(self, option: str, frame: Frame, given: Any) -> Any:
         """Where new rows take an option from: what is given now, or else the column that the fit named."""

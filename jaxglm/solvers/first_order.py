@@ -27,8 +27,8 @@ def descend(objective: Objective, start: Array, controls: Controls) -> tuple[Arr
     import optax
 
     # A line search is traced, which passes that Python drives cannot be. Newton's method mends any overshoot.
-    is_lbfgs, is_large = controls.solver == "lbfgs", objective.source.is_large
-    lbfgs = optax.lbfgs(linesearch=None) if is_large else optax.lbfgs()
+    is_lbfgs, is_stepwise = controls.solver == "lbfgs", objective.source.is_stepwise
+    lbfgs = optax.lbfgs(linesearch=None) if is_stepwise else optax.lbfgs()
     optimiser = optax.with_extra_args_support(lbfgs if is_lbfgs else controls.solver)
 
     # Scale so that curvatures are near 1 and a unit move shifts eta by a typical residual, whatever y's units.
@@ -41,7 +41,7 @@ def descend(objective: Objective, start: Array, controls: Controls) -> tuple[Arr
     scale = jnp.where(objective.free, jnp.where(curvatures > 0, height / curvatures, 1) ** 0.5, 0)
 
     def value_and_gradient(position: Array) -> tuple[Array, Array]:
-        if is_large and isinstance(position, jax.core.Tracer):
+        if is_stepwise and isinstance(position, jax.core.Tracer):
             raise ValueError("a solver with a line search cannot be used with large sparse, streamed or sharded data")
         seen = objective.evaluate(start + scale * position, jnp.zeros_like(start), Curvature.NONE)
         value = (seen.value - first.value) / height
@@ -59,7 +59,7 @@ def descend(objective: Objective, start: Array, controls: Controls) -> tuple[Arr
         position, value, gradient = state[:3]
         update, memory = optimiser.update(gradient, state.memory, position, value=value, grad=gradient, value_fn=loss)
         moved = position + update
-        if is_lbfgs and not is_large:  # its line search has been here already
+        if is_lbfgs and not is_stepwise:  # its line search has been here already
             value, gradient = optax.tree.get(memory, "value"), optax.tree.get(memory, "grad")
         else:
             value, gradient = value_and_gradient(moved)
@@ -82,9 +82,9 @@ def descend(objective: Objective, start: Array, controls: Controls) -> tuple[Arr
     def is_running(state: _Descent) -> Array:
         return (state.status == Status.MAX_STEPS) & ~is_level(state) & (state.steps < controls.max_steps)
 
-    while is_large and is_running(state):
+    while is_stepwise and is_running(state):
         state = advance(state)
-    state = state if is_large else lax.while_loop(is_running, advance, state)
+    state = state if is_stepwise else lax.while_loop(is_running, advance, state)
     return start + scale * state.position, state.steps, jnp.where(is_level(state), RUNNING, state.status)
 
 

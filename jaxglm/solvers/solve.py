@@ -17,7 +17,7 @@ from jaxglm.objective import predictors, split
 from jaxglm.penalties import Penalty, check_penalty
 from jaxglm.programs import on_cpu
 from jaxglm.pytrees import cast_floats
-from jaxglm.rows import Rows, RowSource, block_size
+from jaxglm.rows import Rows, RowSource
 from jaxglm.solvers.arrays import Arrays, coefficient_positions, shaped
 from jaxglm.solvers.implicit import differentiable_root, gate
 from jaxglm.solvers.in_place import InPlace
@@ -168,5 +168,6 @@ def _finite_rows(rows: Rows, family: Likelihood, params: Array) -> Array:
 
 def _source(rows: Rows, columns: int) -> RowSource:
     """Few rows are copied into the basis. Many are better left where they are."""
-    block = block_size(columns) if on_cpu() else len(rows.y)
+    in_cache = 32768 if columns <= 12 else 16384 if columns <= 28 else 4096 if columns <= 96 else 8192
+    block = in_cache if on_cpu() else len(rows.y)
     return InPlace(rows, block) if len(rows.y) * columns > _TALL_CELLS else RowSource(rows)

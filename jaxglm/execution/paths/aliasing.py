@@ -32,7 +32,7 @@ def find_aliasing(table: Table, layout: Layout, unrestrained: np.ndarray) -> Ali
     if layout.intercept[chosen].all() or len(chosen) > _MOST_CHECKED:
         return found
     table = table._replace(columns=table.columns.select(chosen), metric=1.0 * (table.weights > 0))
-    source = tiled(table, np.dtype(float), careful=True, parameters=len(chosen), sampled=False)
+    source = tiled(table, np.dtype(float), careful=True, parameters=len(chosen))
     layout = cast_floats(jax.tree.map(lambda leaf: leaf[..., chosen], layout), float)
     basis = jax.tree.map(np.asarray, find_basis(source, layout, np.ones(len(chosen), bool), None))
     sizes = basis.norms @ abs(basis.null)
