@@ -33,7 +33,7 @@ finally:
     if _was_collecting:
         gc.enable()
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Bootstrap",
     "ConvergenceWarning",

@@ -1,4 +1,5 @@
 import ast
+import gc
 import re
 from pathlib import Path
 
@@ -45,3 +46,7 @@ def test_the_traceable_layers_use_no_frame_or_plotting_library():
 def test_the_architecture_page_names_every_layer():
     page = (Path(__file__).parents[1] / "docs" / "architecture.md").read_text(encoding="utf-8")
     assert re.findall(r"^\| `(\w+)(?:/|\.py)`", page, re.MULTILINE) == LAYERS[:-1]
+
+
+def test_importing_leaves_the_garbage_collector_on():
+    assert gc.isenabled()

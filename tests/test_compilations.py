@@ -54,3 +54,12 @@ def test_ragged_groups_of_every_size_share_one_program():
     with compilations() as seen:
         fits = jg.glm("y ~ a + b", data, "poisson", by=by)
     assert len(seen) == 1 and (fits.status == "converged").all()
+
+
+def test_a_formula_that_outgrows_the_common_shape_compiles_only_its_pass():
+    data = frame(300).assign(g=np.arange(300) % 17)
+    common = jg.glm("y ~ a + b", data, "poisson", by="g").coef
+    with compilations() as seen:
+        wider = jg.glm("y ~ 0 + C(g) + C(g):(a + b)", data[data.g < 7], "poisson")
+    assert not any("fit_whole" in str(name) for name in seen)
+    np.testing.assert_allclose(wider.coef.reshape(3, 7).T, common[:7], rtol=1e-7)

@@ -138,3 +138,16 @@ def test_a_table_is_matched_by_name_and_a_matrix_by_position(data):
         model.predict(np.ones((4, 3)))
     with pytest.raises(ValueError, match="column 'k'"):
         model.predict(data[["x"]])
+
+
+@pytest.mark.parametrize("scale", ["response", "link"])
+def test_gaps_in_a_matrix_are_found_even_where_they_change_no_mean(data, scale):
+    X = np.column_stack([data.x, data.k, np.zeros(ROWS)])
+    fit = jg.fit(X, data.flag, "binomial")
+    complete, holed = fit.predict(X, scale), X.copy()
+    assert_allclose(complete, fit.predict(scale=scale))
+    holed[3, 2] = np.nan  # in the aliased column
+    assert_array_equal(fit.predict(holed, scale), np.where(np.arange(ROWS) == 3, np.nan, complete))
+    holed[3] = np.inf, 1, 0  # its mean would be exactly 0 or 1
+    with pytest.raises(ValueError, match="infinite in row 3, column 0"):
+        fit.predict(holed, scale)

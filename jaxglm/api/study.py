@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxglm.api.specification import Prepared, Specification
 from jaxglm.execution.absorbing import fit_absorbed
-from jaxglm.execution.implicit import fit_matrix_free
+from jaxglm.execution.matrix_free import fit_matrix_free
 from jaxglm.execution.problem import Outcome
 from jaxglm.execution.tall import is_tall
 from jaxglm.inference.estimates import Estimates

@@ -31,8 +31,8 @@ def _panels(columns: Array, weights: Array) -> list[Array]:
 
 
 def _symmetric(panels: list[Array]) -> Array:
-    gram = panels[-1].swapaxes(0, 1)
-    size = len(panels[0])
+    """The whole matrices, from panels of shape (rows from the diagonal down, K, columns)."""
+    gram, size = panels[-1].swapaxes(0, 1), len(panels[0])
     gram = jnp.pad(gram, [(0, 0), *[(size - gram.shape[1], 0)] * 2])
     for panel in panels[:-1]:
         corner, width = size - len(panel), panel.shape[2]

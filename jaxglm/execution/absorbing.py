@@ -14,7 +14,7 @@ import numpy as np
 from jaxglm import families
 from jaxglm.execution.blocks import Coded
 from jaxglm.execution.columns import Columns
-from jaxglm.execution.implicit import outcome_of, with_limits
+from jaxglm.execution.matrix_free import outcome_of, with_limits
 from jaxglm.execution.problem import Outcome, Problem, Table
 from jaxglm.execution.threads import serial_blas
 from jaxglm.execution.tiles import Tiles

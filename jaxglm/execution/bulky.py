@@ -13,7 +13,7 @@ import numpy as np
 from jaxglm.execution.problem import Outcome, Problem, Table
 from jaxglm.execution.rowwise import PIECE
 from jaxglm.execution.separation import Separation, find_separation_within
-from jaxglm.execution.threads import spans
+from jaxglm.execution.sizes import spans
 from jaxglm.families import Likelihood
 from jaxglm.objective import split
 from jaxglm.solvers.status import Status

@@ -11,7 +11,8 @@ import scipy.sparse
 from numpy.typing import DTypeLike
 
 from jaxglm.execution.blocks import Coded, Compressed, Index, Thin, take_rows
-from jaxglm.execution.threads import for_each, spans
+from jaxglm.execution.sizes import spans
+from jaxglm.execution.threads import for_each
 from jaxglm.rows import block_size
 
 _TRANSPOSED_CELLS = 50_000
@@ -191,7 +192,7 @@ class TiledColumns(Columns):
         self.width, self.rows = source.width, source.rows if index is None else len(index)
         # Tiles have one shape for each width, so that a new row count compiles nothing.
         self.entries, self.is_sparse, self.block = self.width, False, block_size(self.width)
-        if self.width > 256 and self.rows < 2 * self.block:  # padding would be costly
+        if self.width > 128 and self.rows < 2 * self.block:  # padding would be costly
             self.block = 512
         self.spans = spans(self.rows, self.block)
         self.stored = aligned_empty((len(self.spans), self.width, self.block), dtype)

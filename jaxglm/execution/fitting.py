@@ -9,7 +9,7 @@ from jax import Array
 from jaxglm.designs import Dense
 from jaxglm.execution.bulky import MAX_CELLS, at_their_limit, find_bulky_separation, without_rows
 from jaxglm.execution.lanes import SUSPECT, fit_lanes
-from jaxglm.execution.limits import find_separations, limiting_problem
+from jaxglm.execution.limiting import find_separations, limiting_problem
 from jaxglm.execution.mesh import local_mesh
 from jaxglm.execution.problem import Outcome, Problem, Table
 from jaxglm.execution.rowwise import map_rows

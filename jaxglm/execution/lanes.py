@@ -9,6 +9,7 @@ import numpy as np
 from jaxglm.execution.batches import tile_program
 from jaxglm.execution.dealing import run_tiles
 from jaxglm.execution.problem import Outcome, Problem
+from jaxglm.execution.sizes import round_up
 from jaxglm.execution.widening import SMALL_CELLS, Widening, roomy_width
 from jaxglm.model import Controls
 from jaxglm.programs import Effort, on_cpu
@@ -28,12 +29,6 @@ class TileShape(NamedTuple):
     length: int
     ragged: bool
     """If not, each lane is one chunk."""
-
-
-def round_up(value: float, steps_per_doubling: int = 1) -> int:
-    """The next rung of a ladder, so that similar problems share a shape."""
-    unit = max(2 ** int(np.log2(max(value, 1))) // steps_per_doubling, 1)
-    return int(-(-max(value, 1) // unit) * unit)
 
 
 def tile_shape(sizes: np.ndarray, parameters: int, row_cost: int) -> TileShape:

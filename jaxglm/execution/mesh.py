@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxglm.execution.tiles import Packed
+from jaxglm.execution.packing import Packed
 
 Value = TypeVar("Value")
 AXIS = "rows"

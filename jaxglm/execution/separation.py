@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.execution.threads import spans
+from jaxglm.execution.sizes import spans
 from jaxglm.families import Likelihood
 
 _TIE = 1e-9

@@ -8,7 +8,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxglm.execution.mesh import AXIS, local_mesh, reduced
-from jaxglm.execution.tiles import Packed, Rebasing, Tiles, tile_total, unpacked
+from jaxglm.execution.packing import Packed, unpacked
+from jaxglm.execution.tiles import Rebasing, Tiles, tile_total
 from jaxglm.rows import Rows, Summary, Totals
 
 

@@ -10,9 +10,9 @@ from jaxglm.designs import Dense, Paired
 from jaxglm.execution.batches import SHARED_BLOCK, tile_program
 from jaxglm.execution.columns import aligned_empty
 from jaxglm.execution.dealing import run_tiles
-from jaxglm.execution.lanes import FIRST_TRY_STEPS, SUSPECT, round_up
+from jaxglm.execution.lanes import FIRST_TRY_STEPS, SUSPECT
 from jaxglm.execution.problem import Outcome, Problem
-from jaxglm.execution.threads import spans
+from jaxglm.execution.sizes import round_up, spans
 from jaxglm.model import Controls, Hints
 from jaxglm.programs import Effort, on_cpu
 from jaxglm.rows import Rows

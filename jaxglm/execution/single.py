@@ -6,9 +6,9 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from jaxglm.execution.lanes import round_up
 from jaxglm.execution.problem import Outcome, Problem, as_batch
 from jaxglm.execution.rowwise import FEW_ROWS
+from jaxglm.execution.sizes import round_up
 from jaxglm.execution.tiles import Tiles
 from jaxglm.execution.widening import Widening, roomy_width
 from jaxglm.model import Controls, Hints, Model

@@ -6,8 +6,8 @@ import scipy.sparse
 from jaxglm.designs import Dense, Sparse
 from jaxglm.execution.blocks import Coded, Compressed, Index, Thin
 from jaxglm.execution.columns import Columns, aligned_empty
-from jaxglm.execution.lanes import round_up
-from jaxglm.execution.threads import spans, worker_count
+from jaxglm.execution.sizes import round_up, spans
+from jaxglm.execution.threads import worker_count
 from jaxglm.programs import on_cpu
 
 _WASTE = 1 << 21

@@ -8,14 +8,15 @@ import jax
 import numpy as np
 
 from jaxglm.execution.blocks import Compressed
-from jaxglm.execution.lanes import round_up
 from jaxglm.execution.mesh import across_processes, gathered, local_mesh
+from jaxglm.execution.packing import Packed, added, unpacked
 from jaxglm.execution.problem import Problem, Table
 from jaxglm.execution.shards import placed, sharded_total
+from jaxglm.execution.sizes import round_up, spans
 from jaxglm.execution.sparse_tiles import buckets, sparse_design
 from jaxglm.execution.tall import SpreadProblem
-from jaxglm.execution.threads import pipelined, spans, worker_count
-from jaxglm.execution.tiles import Packed, Tiles, added, unpacked
+from jaxglm.execution.threads import pipelined, worker_count
+from jaxglm.execution.tiles import Tiles
 from jaxglm.execution.tiling import Tiler, start_rows, table_totals
 from jaxglm.programs import on_cpu
 from jaxglm.rows import Rows, Summary, Totals

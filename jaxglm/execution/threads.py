@@ -81,11 +81,6 @@ def pipelined(function: Callable[[Task], Result], tasks: Iterable[Task], ahead: 
         wait([job for job in pending if not job.cancel()])
 
 
-def spans(count: int, size: int) -> list[slice]:
-    """Consecutive slices that cover `range(count)`."""
-    return [slice(first, min(first + size, count)) for first in range(0, count, size)]
-
-
 @functools.cache
 def _libraries() -> Any:
     import scipy.linalg  # noqa: F401  so that its BLAS is found too

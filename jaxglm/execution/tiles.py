@@ -3,18 +3,17 @@
 import collections
 import copy
 import functools
-import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 import jax
 import numpy as np
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
 from jaxglm.designs import Combined, Dense
-from jaxglm.execution.threads import in_parallel, serial_blas, spans, worker_count
+from jaxglm.execution.packing import Packed, added, packed, unpacked
+from jaxglm.execution.sizes import spans
+from jaxglm.execution.threads import in_parallel, serial_blas, worker_count
 from jaxglm.families import Likelihood
 from jaxglm.model import Controls, Hints, Model
 from jaxglm.programs import Effort, on_cpu, program
@@ -25,6 +24,7 @@ from jaxglm.solvers.procedure import Estimate, estimate, optimise
 _SHARE = 64
 """How many tiles a thread takes at a time."""
 _VALUES_IN_FLIGHT = 1 << 23
+"""How many totals a thread may have waiting to be added."""
 _MOST_FORMED = 1000
 """The most sparse columns that a tile may expand."""
 Flat = tuple[list[Any], Any]
@@ -53,16 +53,6 @@ class Rebasing(Pytree):
         return rows.replace(design=Combined(rows.design, self.basis, self.delicate))
 
 
-class Packed(Pytree):
-    """Totals as one vector, since each array that leaves JAX costs time under Python's lock."""
-
-    values: Array
-    summed: int = static()
-    """How many of the values are sums. The rest are maxima."""
-    structure: Any = static()
-    shapes: tuple[tuple[int, ...], ...] = static()
-
-
 def tile_total(summary: Summary, tile: Rows, rebasing: Rebasing | None, args: Any) -> Packed:
     """`summary(rows, *args)` over a tile."""
 
@@ -72,10 +62,8 @@ def tile_total(summary: Summary, tile: Rows, rebasing: Rebasing | None, args: An
     # Where the likelihood outweighs the products, its many intermediate values should stay in cache.
     costly = any(isinstance(arg, Likelihood) and arg.row_cost * arg.width > 1 for arg in args)
     is_blocked = on_cpu() and isinstance(tile.design, Dense) and (costly or len(tile.design.columns) <= 28)
-    totals = RowSource(tile, len(tile.y) // max(len(tile.y) // 2048, 1) if is_blocked else None).total(of_block)
-    shapes = tuple(leaf.shape for leaf in jax.tree.leaves(totals))
-    summed = sum(leaf.size for leaf in jax.tree.leaves(totals.sums))
-    return Packed(ravel_pytree(totals)[0], summed, jax.tree.structure(totals), shapes)
+    block = len(tile.y) // max(len(tile.y) // 2048, 1) if is_blocked else None
+    return packed(RowSource(tile, block).total(of_block))
 
 
 def _flat_tile_total(summary: Summary, structures: tuple[Any, Any], tile: list[Array], shared: list[Array]) -> Packed:
@@ -96,28 +84,6 @@ def _ahead(parts: Iterable[Packed]) -> Iterator[Packed]:
         if len(sent) > min(8, _VALUES_IN_FLIGHT // part.values.size):
             yield sent.popleft()
     yield from sent
-
-
-def added(parts: Iterable[Packed]) -> Packed | None:
-    """The parts' totals, added up in order on the host. None if there are none."""
-    parts = iter(parts)
-    if (first := next(parts, None)) is None:
-        return None
-    total = np.array(first.values)
-    sums, maxima = total[: first.summed], total[first.summed :]
-    for values in (np.asarray(part.values) for part in parts):
-        sums += values[: first.summed]
-        np.maximum(maxima, values[first.summed :], out=maxima)
-    return first.replace(values=total)
-
-
-def unpacked(parts: Iterable[Packed]) -> Totals:
-    """The same, in the form that the summary gave."""
-    total = added(parts)
-    assert total is not None
-    ends = itertools.pairwise(itertools.accumulate(map(math.prod, total.shapes), initial=0))
-    leaves = [total.values[first:stop].reshape(shape) for (first, stop), shape in zip(ends, total.shapes, strict=True)]
-    return jax.tree.unflatten(total.structure, leaves)
 
 
 class Tiles(RowSource):

@@ -9,11 +9,11 @@ from jax import Array
 from jaxglm.designs import Dense, Design
 from jaxglm.execution.blocks import Index
 from jaxglm.execution.columns import Columns, TiledColumns, aligned_empty
-from jaxglm.execution.lanes import round_up
 from jaxglm.execution.problem import Table, constant, gather, is_constant, row_sum, shares
 from jaxglm.execution.resident import Resident, padded
+from jaxglm.execution.sizes import round_up, spans
 from jaxglm.execution.sparse_tiles import plan_tiles, sparse_design
-from jaxglm.execution.threads import in_parallel, spans
+from jaxglm.execution.threads import in_parallel
 from jaxglm.execution.tiles import Tiles
 from jaxglm.programs import on_cpu
 from jaxglm.pytrees import cast_floats

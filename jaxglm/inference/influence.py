@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from jaxglm.execution.rowwise import map_rows
-from jaxglm.execution.threads import spans
+from jaxglm.execution.sizes import spans
 from jaxglm.inference.predictor import Piece, Predictor, apply_by_group
 from jaxglm.inputs.sample import Sample
 from jaxglm.objective import Curvature, row_derivatives

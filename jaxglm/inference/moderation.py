@@ -16,7 +16,8 @@ from jax import Array, lax
 from scipy import special
 
 from jaxglm.designs import Dense
-from jaxglm.execution.threads import in_parallel, spans
+from jaxglm.execution.sizes import spans
+from jaxglm.execution.threads import in_parallel
 from jaxglm.families import Likelihood
 from jaxglm.families.likelihood import Point
 from jaxglm.families.parameters import vanishing_start

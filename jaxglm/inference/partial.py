@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxglm.execution.blocks import Coded
-from jaxglm.execution.implicit import matrix_free, unknown_columns
+from jaxglm.execution.matrix_free import matrix_free, unknown_columns
 from jaxglm.execution.problem import Outcome
 from jaxglm.execution.separation import Separation
 from jaxglm.inference.absorbed_rank import absorbed_rank

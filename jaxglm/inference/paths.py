@@ -11,7 +11,7 @@ from jaxglm.execution.paths.tracer import Tracer
 from jaxglm.execution.problem import Outcome
 from jaxglm.execution.progress import Advance
 from jaxglm.execution.rowwise import PIECE, map_rows
-from jaxglm.execution.threads import spans
+from jaxglm.execution.sizes import spans
 from jaxglm.families import Likelihood
 from jaxglm.inference import measures
 from jaxglm.inference.batch import Batch

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from jaxglm.execution.rowwise import PIECE
-from jaxglm.execution.threads import spans
+from jaxglm.execution.sizes import spans
 from jaxglm.inference.distributions import Distributions, locations
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.prediction import Predictions, link_error, predict_interval

@@ -11,7 +11,8 @@ from jaxglm.execution.columns import Columns, as_dense
 from jaxglm.execution.problem import Outcome
 from jaxglm.execution.rowwise import PIECE
 from jaxglm.execution.separation import Separation
-from jaxglm.execution.threads import Result, in_parallel, spans
+from jaxglm.execution.sizes import spans
+from jaxglm.execution.threads import Result, in_parallel
 from jaxglm.families import Likelihood
 from jaxglm.inputs.recipe import Points
 from jaxglm.model import Model

@@ -15,7 +15,8 @@ from jax import Array
 from jaxglm.alerts import ConvergenceWarning, warn
 from jaxglm.execution.columns import as_dense
 from jaxglm.execution.rowwise import PIECE, map_rows
-from jaxglm.execution.threads import in_parallel, spans
+from jaxglm.execution.sizes import spans
+from jaxglm.execution.threads import in_parallel
 from jaxglm.families import Likelihood
 from jaxglm.families.likelihood import Spread
 from jaxglm.inference.estimates import Estimates, normal_critical_value

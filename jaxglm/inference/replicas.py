@@ -11,8 +11,9 @@ from jaxglm.execution.fitting import fit_groups, is_settled
 from jaxglm.execution.problem import Outcome, Problem, gather, is_constant
 from jaxglm.execution.progress import progress_bar
 from jaxglm.execution.shared import Lanes, fit_shared
+from jaxglm.execution.sizes import spans
 from jaxglm.execution.tall import is_tall
-from jaxglm.execution.threads import in_parallel, spans
+from jaxglm.execution.threads import in_parallel
 from jaxglm.inference.batch import Batch, Runner
 from jaxglm.inputs.matrices import Cells
 from jaxglm.inputs.recipe import Points

@@ -11,7 +11,8 @@ from jax import Array
 from jaxglm.execution.columns import aligned_empty
 from jaxglm.execution.progress import Advance, progress_bar
 from jaxglm.execution.rowwise import map_rows
-from jaxglm.execution.threads import for_each, spans
+from jaxglm.execution.sizes import spans
+from jaxglm.execution.threads import for_each
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.replicas import Replicas
 from jaxglm.inputs.matrices import Cells, Matrix

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxglm.alerts import listing, nearest
 from jaxglm.execution.columns import Columns, as_dense
 from jaxglm.execution.rowwise import PIECE
-from jaxglm.execution.threads import spans
+from jaxglm.execution.sizes import spans
 from jaxglm.families import Likelihood
 from jaxglm.inputs.frames import Frame
 from jaxglm.inputs.recipe import Offsets, Points, Recipe

@@ -8,7 +8,8 @@ import scipy.sparse
 from jaxglm.execution.blocks import Compressed
 from jaxglm.execution.columns import Columns
 from jaxglm.execution.resident import Resident, is_resident
-from jaxglm.execution.threads import in_parallel, spans
+from jaxglm.execution.sizes import spans
+from jaxglm.execution.threads import in_parallel
 from jaxglm.inputs.frames import Frame, is_frame
 from jaxglm.inputs.variables import Variable, as_array
 

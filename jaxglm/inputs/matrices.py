@@ -7,7 +7,8 @@ import pandas as pd
 import scipy.sparse
 
 from jaxglm.execution.problem import is_constant
-from jaxglm.execution.threads import for_each, in_parallel, spans
+from jaxglm.execution.sizes import spans
+from jaxglm.execution.threads import for_each, in_parallel
 from jaxglm.families import Likelihood
 from jaxglm.inputs.frames import Frame, is_frame
 from jaxglm.inputs.sample import Sample

@@ -11,7 +11,7 @@ import scipy.sparse
 
 from jaxglm.alerts import listing
 from jaxglm.execution.blocks import Index
-from jaxglm.execution.threads import spans
+from jaxglm.execution.sizes import spans
 from jaxglm.inputs.variables import Variable, used_levels
 from jaxglm.programs import on_cpu
 from jaxglm.rows import block_size

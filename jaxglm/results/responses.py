@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxglm.execution.threads import eager_settings, spans
+from jaxglm.execution.sizes import spans
+from jaxglm.execution.threads import eager_settings
 from jaxglm.inference.estimates import Estimates
 from jaxglm.inference.prediction import Predictions
 from jaxglm.inference.replicas import Replicas

@@ -167,7 +167,7 @@ def _finite_rows(rows: Rows, family: Likelihood, params: Array) -> Array:
 
 
 def _source(rows: Rows, columns: int) -> RowSource:
-    """Few rows are copied into the basis. Many are better left where they are."""
+    """Few rows are copied into the basis. Many are better left where they are, and summed in measured block sizes."""
     in_cache = 32768 if columns <= 12 else 16384 if columns <= 28 else 4096 if columns <= 96 else 8192
     block = in_cache if on_cpu() else len(rows.y)
     return InPlace(rows, block) if len(rows.y) * columns > _TALL_CELLS else RowSource(rows)

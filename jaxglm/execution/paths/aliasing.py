@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxglm.execution.implicit import unknown_columns
+from jaxglm.execution.matrix_free import unknown_columns
 from jaxglm.execution.problem import Table
 from jaxglm.execution.tiling import tiled
 from jaxglm.model import Layout

@@ -11,7 +11,8 @@ import scipy.sparse
 
 from jaxglm.execution.blocks import Index
 from jaxglm.execution.columns import Columns, TiledColumns
-from jaxglm.execution.threads import in_parallel, spans, worker_count
+from jaxglm.execution.sizes import spans
+from jaxglm.execution.threads import in_parallel, worker_count
 from jaxglm.linalg import dot
 from jaxglm.programs import program
 
