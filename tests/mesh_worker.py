@@ -23,7 +23,7 @@ def one_process():
     mesh, sizes, total = jax.make_mesh((2, 3), ("a", "b")), set(), shards.sharded_total
 
     def watched(mesh, summary, tile, *rest):
-        sizes.add(len(tile[0].y.sharding.device_set))
+        sizes.add(len(tile.y.sharding.device_set))
         return total(mesh, summary, tile, *rest)
 
     shards.sharded_total = watched

@@ -18,4 +18,4 @@ def test_enable_cache_keeps_programs_in_a_private_directory_and_the_first_one_wi
     subprocess.run([sys.executable, "-c", SCRIPT, str(tmp_path / "cache")], check=True, env=environment)
     (cache,) = tmp_path.iterdir()
     assert cache.stat().st_mode & 0o777 == 0o700
-    assert any("fit_tile" in file.name for file in cache.iterdir())
+    assert any("fit_whole" in file.name for file in cache.iterdir())

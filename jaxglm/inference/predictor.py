@@ -115,7 +115,7 @@ class Predictor:
                 if len(groups) == 1
                 else apply_by_group(coef, groups, columns())
             )
-            eta += points.offset[rows].T
+            eta = eta + points.offset[rows].T
             undetermined = np.zeros(eta.shape[1], bool)
             if aliased:
                 undetermined = self._off_the_span(columns(), groups, aliased)

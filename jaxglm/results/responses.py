@@ -102,5 +102,5 @@ class ResponseFits(Fits):
             part = predict(self._study.estimates, tiled)
             values = part.values.reshape(len(fits), rows, *part.values.shape[1:]).swapaxes(0, 1)
             parts.append(Predictions(values, max(part.undetermined - np.isnan(own).sum(), 0), part.without_estimate))
-        values, undetermined, without_estimate = zip(*parts, strict=True)
+        values, undetermined, without_estimate, _ = zip(*parts, strict=True)
         return Predictions(np.concatenate(values, 1), sum(undetermined), sum(without_estimate))
