@@ -240,3 +240,11 @@ def test_the_rank_of_absorbed_factors_is_that_of_their_dummies(seed):
 def test_unsupported_combinations_are_refused(options, words):
     with pytest.raises(ValueError, match=words):
         jg.glm("y ~ x", FRAME, "poisson", **options)
+
+
+def test_a_fit_that_ends_past_the_edge_of_its_mean_stops_there(as_large):
+    X = np.random.default_rng(0).normal(size=(1800, 1))
+    y = np.random.default_rng(1).random(1800) < np.exp(X[:, 0] - 1)
+    with pytest.warns(jg.ConvergenceWarning):
+        fit = as_large(jg.fit, X, y, jg.families.binomial("log"))
+    assert fit.status == "boundary" and fit.steps < 50

@@ -113,3 +113,13 @@ def test_one_class_of_a_multinomial_has_only_the_wald_test(shops):
     np.testing.assert_allclose(fits.test("b:x", "wald")["p_value"], fits.p_value[:, 1])
     with pytest.raises(ValueError, match="method='wald'"):
         fits.test("b:x")
+
+
+def test_a_segments_refit_keeps_its_rows_of_weight_zero():
+    random = np.random.default_rng(0)
+    X, by, weights = random.normal(size=(200, 2)), np.arange(200) % 2, 1.0 * (np.arange(200) % 7 > 0)
+    y = X.sum(1) + random.normal(size=200)
+    fits = jg.fit(X, y, by=by, weights=weights, penalty=jg.lasso(0.1))
+    alone = jg.fit(X[by == 1], y[by == 1], weights=weights[by == 1])
+    np.testing.assert_allclose(fits[1].refit().fitted, alone.fitted)
+    np.testing.assert_allclose(fits[1].refit().residuals(), alone.residuals())

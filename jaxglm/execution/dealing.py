@@ -10,9 +10,16 @@ import numpy as np
 
 from jaxglm.execution.mesh import local_mesh
 from jaxglm.execution.problem import Outcome, Problem
-from jaxglm.execution.threads import eager_settings, for_each
+from jaxglm.execution.threads import eager_settings, for_each, worker_count
+from jaxglm.programs import on_cpu
 from jaxglm.solvers.procedure import Estimate
 from jaxglm.solvers.status import RUNNING
+
+
+def tile_workers() -> int:
+    """How many tiles run at once."""
+    mesh = local_mesh()
+    return mesh.size if mesh is not None else worker_count() if on_cpu() else 1
 
 
 def run_tiles(

@@ -9,7 +9,7 @@ import numpy as np
 from jaxglm.designs import Dense, Paired
 from jaxglm.execution.batches import SHARED_BLOCK, tile_program
 from jaxglm.execution.columns import aligned_empty
-from jaxglm.execution.dealing import run_tiles
+from jaxglm.execution.dealing import run_tiles, tile_workers
 from jaxglm.execution.lanes import FIRST_TRY_STEPS, SUSPECT
 from jaxglm.execution.problem import Outcome, Problem
 from jaxglm.execution.sizes import round_up, spans
@@ -38,7 +38,8 @@ def fit_shared(problem: Problem, lanes_of: Callable[[np.ndarray], Lanes], contro
     length = round_up(max(rows, 16), 8) if rows <= 4 * SHARED_BLOCK else round_up(rows / SHARED_BLOCK, 8) * SHARED_BLOCK
     cells = (1 << 17 if on_cpu() else 1 << 25) // (model.family.row_cost * model.family.width**2)
     in_cache = cells / (min(length, 4 * SHARED_BLOCK) + parameters**2 // 2)
-    lanes = min(round_up(max(min(in_cache, 8 * cells / length), 4)), round_up(count))
+    for_each_worker = max(count / tile_workers(), min(count, 8))
+    lanes = round_up(min(max(min(in_cache, 8 * cells / length), 4), for_each_worker))
 
     def padded(values: np.ndarray, weigh: bool = False) -> np.ndarray:
         out = aligned_empty((*values.shape[:-1], length), dtype)

@@ -49,9 +49,13 @@ class Batch:
 
     def alone(self, group: int) -> "Batch":
         """One of the fits, by itself."""
-        if (groups := self.sample.points.groups) is None:
+        sample = self.sample
+        if sample.points.groups is None:
             return self
-        return Batch(self.sample.take(np.flatnonzero(groups == group)), 1, self.dtype).pooled()
+        own = sample.take(np.flatnonzero(sample.points.groups == group))
+        if sample.idle is not None and len(idle := np.flatnonzero(sample.idle.groups == group)):
+            own = own._replace(idle=sample.idle.take(idle), counted=sample.counted_in(group))
+        return Batch(own, 1, self.dtype).pooled()
 
     def parts(self) -> Iterator[Sample]:
         """Samples that between them hold every fit's rows, each marked with its group."""

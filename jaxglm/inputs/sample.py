@@ -59,6 +59,13 @@ class Sample(NamedTuple):
             points, y, weights, freq_weights, trials, source_rows=source_rows, clusters=clusters, inputs=self.inputs
         )
 
+    def counted_in(self, group: int) -> np.ndarray:
+        """`counted` for one group of a sample that has idle rows."""
+        assert self.counted is not None and self.idle is not None
+        groups = np.empty(len(self.counted), int)
+        groups[self.counted], groups[~self.counted] = self.points.groups, self.idle.groups
+        return self.counted[groups == group]
+
     @property
     def likelihood_weights(self) -> np.ndarray:
         """What multiplies each row's log-likelihood."""

@@ -179,9 +179,7 @@ class Predicting(Results[Number, Word]):
         if (counted := sample.counted) is None or sample.idle is None:
             return values
         if self._group is not None and sample.points.groups is not None:
-            groups = np.empty(len(counted), int)
-            groups[counted], groups[~counted] = sample.points.groups, sample.idle.groups
-            counted = counted[groups == self._group]
+            counted = sample.counted_in(self._group)
         every = np.empty((len(counted), *values.shape[1:]))
         every[counted], every[~counted] = values, idle
         return every

@@ -146,6 +146,8 @@ def _close_in(newton: Newton, state: NewtonState, kind: Curvature, gauge: float)
         state = newton.step(state, kind)
         if int(state.status) != RUNNING:
             return state, kind
+        if kind is Curvature.EXPECTED and int(state.backtracks):  # it has no value past the edge of the mean's range
+            information = Curvature.OBSERVED
         gauge = gauge if kind is Curvature.NONE else _gauge(state)
         forecast, contraction = (
             gauge * math.sqrt(max(float(state.best.decrement), 1e-300)),
