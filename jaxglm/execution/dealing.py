@@ -47,7 +47,7 @@ def run_tiles(
 def _share_out(fit: Callable[[np.ndarray], None], tiles: list[np.ndarray]) -> None:
     mesh = local_mesh()
     if mesh is None:
-        return for_each(fit, tiles)
+        return for_each(fit, tiles, spare=1 if on_cpu() else 0)
 
     def fit_on(device: Any, members: np.ndarray) -> None:
         with eager_settings(), jax.default_device(device):

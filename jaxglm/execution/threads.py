@@ -45,24 +45,23 @@ def worker_count() -> int:
 
 
 @functools.cache
-def _pool() -> ThreadPoolExecutor:
+def _pool(spare: int) -> ThreadPoolExecutor:
     # glibc keeps freed blocks up to the largest yet seen. Without this one, each tile's scratch is paged in afresh.
     np.empty(31 << 20, np.uint8)
-    return ThreadPoolExecutor(worker_count(), thread_name_prefix=_WORKER)
+    return ThreadPoolExecutor(worker_count() + spare, thread_name_prefix=_WORKER)
 
 
-def in_parallel(function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
-    """`map` under `eager_settings`, with the results in order."""
+def in_parallel(function: Callable[[Task], Result], tasks: Sequence[Task], spare: int = 0) -> Iterator[Result]:
+    """`map` under `eager_settings`, with the results in order. `spare` threads fill the cores while others wait."""
     run = eager_settings()(function)
-    is_worker = threading.current_thread().name.startswith(
-        _WORKER
-    )  # one that waited for the others could wait for ever
-    return _pool().map(run, tasks) if len(tasks) > 1 and not is_worker else map(run, tasks)
+    # A worker that waited for the others could wait for ever.
+    is_worker = threading.current_thread().name.startswith(_WORKER)
+    return _pool(spare).map(run, tasks) if len(tasks) > 1 and not is_worker else map(run, tasks)
 
 
-def for_each(function: Callable[[Task], None], tasks: Sequence[Task]) -> None:
+def for_each(function: Callable[[Task], None], tasks: Sequence[Task], spare: int = 0) -> None:
     """`in_parallel`, for the side effects."""
-    for _ in in_parallel(function, tasks):
+    for _ in in_parallel(function, tasks, spare):
         pass
 
 
@@ -74,7 +73,7 @@ def pipelined(function: Callable[[Task], Result], tasks: Iterable[Task], ahead: 
         for task in tasks:
             if len(pending) == ahead:
                 yield pending.popleft().result()
-            pending.append(_pool().submit(run, task))
+            pending.append(_pool(0).submit(run, task))
         while pending:
             yield pending.popleft().result()
     finally:

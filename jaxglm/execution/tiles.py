@@ -16,6 +16,7 @@ from jaxglm.execution.sizes import spans
 from jaxglm.execution.threads import in_parallel, serial_blas, worker_count
 from jaxglm.families import Likelihood
 from jaxglm.model import Controls, Hints, Model
+from jaxglm.objective import Curvature
 from jaxglm.programs import Effort, on_cpu, program
 from jaxglm.pytrees import Leaf, Pytree, static
 from jaxglm.rows import Rows, RowSource, State, Summary, Totals, metric_gram
@@ -53,15 +54,19 @@ class Rebasing(Pytree):
         return rows.replace(design=Combined(rows.design, self.basis, self.delicate))
 
 
+def _is_mostly_products(tile: Rows, args: Any) -> bool:
+    """Whether matrix products outweigh the likelihood."""
+    costly = any(isinstance(arg, Likelihood) and arg.row_cost * arg.width > 1 for arg in args)
+    return isinstance(tile.design, Dense) and len(tile.design.columns) > 28 and not costly
+
+
 def tile_total(summary: Summary, tile: Rows, rebasing: Rebasing | None, args: Any) -> Packed:
     """`summary(rows, *args)` over a tile."""
 
     def of_block(rows: Rows) -> Totals:
         return summary(rows if rebasing is None else rebasing(rows), *args)
 
-    # Where the likelihood outweighs the products, its many intermediate values should stay in cache.
-    costly = any(isinstance(arg, Likelihood) and arg.row_cost * arg.width > 1 for arg in args)
-    is_blocked = on_cpu() and isinstance(tile.design, Dense) and (costly or len(tile.design.columns) <= 28)
+    is_blocked = on_cpu() and isinstance(tile.design, Dense) and not _is_mostly_products(tile, args)  # to stay in cache
     block = len(tile.y) // max(len(tile.y) // 2048, 1) if is_blocked else None
     return packed(RowSource(tile, block).total(of_block))
 
@@ -90,7 +95,8 @@ class Tiles(RowSource):
     """Rows in tiles of a few shapes. Sums are taken on every core and added up in a fixed order."""
 
     is_stepwise = True
-    effort = Effort.FULL
+    effort: Effort | None = None
+    """None chooses for each kind of pass."""
 
     def __init__(self, tiles: list[Rows], start_rows: Rows, samples: Iterable["Tiles"] = ()) -> None:
         """`samples` may be a generator: it is read once, and only by a solver that wants them."""
@@ -111,7 +117,9 @@ class Tiles(RowSource):
 
     def parts(self, tiles: list[Flat], summary: Summary, args: Any) -> Iterator[Packed]:
         """Totals that add up to those of some tiles."""
-        kernel = _kernel(self.effort)
+        # A wide Hessian's time is in XLA's library, and gains nothing from the slower compiler.
+        is_quick = _is_mostly_products(self.tiles[0], args) and not any(arg is Curvature.NONE for arg in args)
+        kernel = _kernel(self.effort or (Effort.QUICK if is_quick else Effort.FULL))
         shared, structure = jax.tree.flatten((self.rebasing, args))
         shared = shared if len(tiles) < 16 else jax.device_put(shared)
 
