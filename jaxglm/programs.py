@@ -16,6 +16,9 @@ _outermost = contextvars.ContextVar("outermost", default=False)
 _on_host = contextvars.ContextVar("on_host", default=False)
 _SERIAL = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
+# glibc keeps freed blocks up to the largest yet seen. Without this one, XLA's scratch is paged in afresh for each call.
+np.empty(31 << 20, np.uint8)
+
 
 class Effort(enum.Enum):
     """How hard the compiler tries on a CPU."""

@@ -46,8 +46,6 @@ def worker_count() -> int:
 
 @functools.cache
 def _pool(spare: int) -> ThreadPoolExecutor:
-    # glibc keeps freed blocks up to the largest yet seen. Without this one, each tile's scratch is paged in afresh.
-    np.empty(31 << 20, np.uint8)
     return ThreadPoolExecutor(worker_count() + spare, thread_name_prefix=_WORKER)
 
 

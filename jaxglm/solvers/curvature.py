@@ -90,7 +90,7 @@ class LocalCurvature:
         vectors = self._scaled(vectors, moving)
         if self.memory:  # where columns are correlated the diagonal overshoots, and the last step shows by how much
             last = self.memory[-1]
-            scale = last.gain / (last.change @ self._scaled(last.change[None], moving)[0])
+            scale = last.gain / (last.change * self._scaled(last.change[None], moving)).sum()
             vectors *= scale if scale < 0.5 else 1
         for secant, weight in zip(self.memory, reversed(weights), strict=True):
             vectors += (weight - np.einsum("kp,p->k", vectors, secant.change)[:, None] / secant.gain) * secant.step

@@ -16,7 +16,8 @@ from jaxglm.execution.threads import in_parallel, worker_count
 from jaxglm.linalg import dot
 from jaxglm.programs import program
 
-SLAB_ROWS = 4096
+SLAB_ROWS = 4224
+"""Two of the shortest tiles. Longer ones divide into such slabs with little left over."""
 _THREADED_ENTRIES = 1 << 20
 _LONG_PRODUCT = 2000
 _FEW_VECTORS = 4
