@@ -60,15 +60,15 @@ class Specification(NamedTuple):
         sample, family, provenance = read_sample(
             self.frame, recipe, self.variables, self.response, self.family, options
         )
-        parts = [[term for term in encoder.terms for _ in term.columns] for encoder in recipe.encoders]
-        terms = [term for part in parts for term in part]
+        terms = recipe.column_terms
         intercept = np.array([term.is_intercept for term in terms])
         precision = np.array([column_precision(dtype, *term.dtypes) for term in terms], dtype)
         if recipe.absorbed:  # effects come from an iteration, which is no more precise than float32
             added = (0, len(recipe.absorbed.divergence))
             intercept = np.pad(intercept, added)
             precision = np.pad(precision, added, constant_values=column_precision(np.float32))
-        part = np.repeat(range(len(parts)), list(map(len, parts))) if len(parts) > 1 else None
+        widths = [sum(len(term.columns) for term in encoder.terms) for encoder in recipe.encoders]
+        part = np.repeat(range(len(widths)), widths) if len(widths) > 1 else None
         layout = Layout.of(family.width, intercept, precision, part)
         penalty = bind_penalty(options.get("penalty"), terms, recipe.columns, dtype)
         return Prepared(

@@ -194,16 +194,16 @@ class TiledColumns(Columns):
         self.entries, self.is_sparse, self.block = self.width, False, block_size(self.width)
         if self.width > 128 and self.rows < 2 * self.block:  # padding would be costly
             self.block = 512
-        self.spans = spans(self.rows, self.block)
-        self.stored = aligned_empty((len(self.spans), self.width, self.block), dtype)
+        pieces = spans(self.rows, self.block)
+        self.stored = aligned_empty((len(pieces), self.width, self.block), dtype)
 
         def copy_tile(number: int) -> None:
-            tile, span = self.stored[number], self.spans[number]
+            tile, span = self.stored[number], pieces[number]
             filled = span.stop - span.start
             source.fill(tile[:, :filled], span if index is None else index[span])
             tile[:, filled:] = tile[:, filled - 1, None]
 
-        for_each(copy_tile, range(len(self.spans)))
+        for_each(copy_tile, range(len(pieces)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The rows once, without their padding. The tiles are made again, aligned."""

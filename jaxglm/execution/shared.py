@@ -70,10 +70,8 @@ def fit_shared(problem: Problem, lanes_of: Callable[[np.ndarray], Lanes], contro
     own |= {"metric": 0} if careful and not example.same_rows else {}
     row_axes = jax.tree.map(lambda _: None, fixed).replace(**own)
     hint_axes = Hints(0, None if common else 0, 0, 0, 0)
-    settings, fit_tile = (
-        jax.device_put((model, controls)),
-        tile_program(Effort.for_cells(count * rows * parameters * model.family.row_cost)),
-    )
+    settings = jax.device_put((model, controls))
+    fit_tile = tile_program(Effort.for_cells(count * rows * parameters * model.family.row_cost))
 
     def fit(members: np.ndarray, stragglers: np.int32) -> Estimate:
         filled = np.resize(members, lanes)

@@ -97,7 +97,7 @@ def value_of(code: str, operands: Mapping[str, Any], context: Mapping[str, Any],
     aliased = {alias: operands[name] for alias, name in aliases.items() if name in operands}
     scope = {**FUNCTIONS, **context, **operands, **aliased}
     shared = {"_context": LayeredMapping(LayeredMapping(operands, name="data"), dict(scope)), "_spec": spec}
-    for text, call in _stateful_calls(tree, scope):
+    for text, call in stateful_calls(tree, scope):
         state, name = spec.transform_state.setdefault(text, {}), f"<{text}>"  # which no code can spell
         scope[name] = functools.partial(_referent(call.func, scope), _state=state, _metadata=None, **shared)
         call.func = ast.Name(name, ast.Load())
@@ -109,7 +109,7 @@ def check_own_states(expressions: Mapping[str, Expression]) -> None:
     seen: dict[str, tuple[str, list[str]]] = {}
     for code, expression in expressions.items():
         tree, aliases = syntax_tree(code)
-        for text, call in _stateful_calls(tree, FUNCTIONS | expression.context):
+        for text, call in stateful_calls(tree, FUNCTIONS | expression.context):
             names = [name for name, _ in names_in(call, aliases)]
             other, others_names = seen.setdefault(text, (code, names))
             if names != others_names:
@@ -120,7 +120,8 @@ def check_own_states(expressions: Mapping[str, Expression]) -> None:
                 )
 
 
-def _stateful_calls(tree: ast.AST, scope: Mapping[str, Any]) -> list[tuple[str, ast.Call]]:
+def stateful_calls(tree: ast.AST, scope: Mapping[str, Any]) -> list[tuple[str, ast.Call]]:
+    """Each call of a stateful transform, after the text under which its state is kept."""
     calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
     return [
         (format_expr(call), call)

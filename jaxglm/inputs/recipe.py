@@ -14,7 +14,7 @@ from jaxglm.execution.columns import Columns
 from jaxglm.execution.problem import constant, for_pickle, gather
 from jaxglm.families import Likelihood
 from jaxglm.inputs.absorbed import Absorbed
-from jaxglm.inputs.encoders import ArrayEncoder, Encoder
+from jaxglm.inputs.encoders import ArrayEncoder, Encoder, Term
 from jaxglm.inputs.frames import Frame
 from jaxglm.inputs.groups import Grouping, read_by
 from jaxglm.inputs.variables import Variable, as_array
@@ -111,6 +111,11 @@ class Recipe:
     def columns(self) -> list[str]:
         """The names of the encoders' columns."""
         return [name for encoder in self.encoders for term in encoder.terms for name in term.columns]
+
+    @property
+    def column_terms(self) -> list[Term]:
+        """The term of each of those columns."""
+        return [term for encoder in self.encoders for term in encoder.terms for _ in term.columns]
 
     def read(self, data: Any, others: Any = None) -> tuple[Frame, list[list[Variable]]]:
         """The frame, and each encoder's variables. `others` is the matrix of a second array encoder."""

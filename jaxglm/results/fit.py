@@ -114,9 +114,8 @@ class Fit(Plots[float, str]):
             raise ValueError(f"the fit has no estimate (status {self.status!r}), so it selected nothing to refit")
         study = self._holding(data, given)._study
         estimates, recipe = refit_selected(study.estimates.alone(self._group), study.recipe)
-        terms = [term for encoder in recipe.encoders for term in encoder.terms for _ in term.columns]
         names = recipe.names(estimates.family, estimates.model.layout)
-        study = Study(estimates, recipe, study.provenance, names, terms)
+        study = Study(estimates, recipe, study.provenance, names, recipe.column_terms)
         warn_of_failures(study)
         return type(self)(study, 0)
 

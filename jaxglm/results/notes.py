@@ -26,7 +26,7 @@ def coefficient_notes(study: Study) -> np.ndarray:
 def _column_notes(study: Study, relations: np.ndarray) -> list[str]:
     """`relations[i, j]` says that column i is part of the combination that makes column j aliased."""
     terms = study.terms
-    names = [name for encoder in study.recipe.encoders for term in encoder.terms for name in term.columns]
+    names = study.recipe.columns
     notes: list[list[str]] = [[] for _ in names]
     for aliased in np.flatnonzero(relations.any(0)):
         others = [column for column in np.flatnonzero(relations[:, aliased]) if column != aliased]

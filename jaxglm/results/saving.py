@@ -118,7 +118,7 @@ def _read(section: Section, supplies: Supplies) -> Any:
     kind = _KINDS[section.choice("kind", _KINDS)]
     recipe, provenance = read_recipe(section.part("inputs"), supplies), read_provenance(section.part("origin"))
     model = read_model(section.part("model"), recipe, supplies)
-    terms = [term for encoder in recipe.encoders for term in encoder.terms for _ in term.columns]
+    terms = recipe.column_terms
     names = section.listed("names", count=len(recipe.names(model.family, model.layout)))
     count = 1 if recipe.grouping is None else len(recipe.grouping.keys)
     if issubclass(kind, Fits):

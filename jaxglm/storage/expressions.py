@@ -8,9 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from formulaic.utils.code import format_expr
-
-from jaxglm.inputs.expressions import FUNCTIONS, Expression
+from jaxglm.inputs.expressions import FUNCTIONS, Expression, stateful_calls
 from jaxglm.inputs.syntax import syntax_tree
 from jaxglm.storage.allowed import LIBRARY, METHODS, NAMES, SYNTAX
 from jaxglm.storage.sections import Section
@@ -73,16 +71,11 @@ def read_expression(code: str, section: Section, supplies: Supplies, state: Coll
             f"the term {code} uses {refused}, which a saved formula may not; "
             "compute a column first, or move that into a function of your own, which load then takes"
         )
-    for call in _stateful_calls(tree, FUNCTIONS | references) if state is not None else ():
+    context = _nested(references)
+    for call, _ in stateful_calls(tree, FUNCTIONS | context) if state is not None else ():
         # Without its state, a transform would quietly learn another from the new rows.
         section.require(call in (state or ()), "code", f"have the state of {call}")
-    return Expression(section.listed("columns"), _nested(references), section.get("logical", bool))
-
-
-def _stateful_calls(tree: ast.AST, scope: Mapping[str, Any]) -> Iterator[str]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Call) and hasattr(scope.get(".".join(_path(node.func))), "__is_stateful_transform__"):
-            yield format_expr(node)
+    return Expression(section.listed("columns"), context, section.get("logical", bool))
 
 
 def _refusals(tree: ast.AST, columns: set[str], references: Mapping[str, Any]) -> Iterator[str]:

@@ -82,7 +82,7 @@ class Posed:
         free[-1] &= ~self._loose
         self.free, self.estimated = self._with_extras(free), self._with_extras(estimated)
 
-        own = RowSource(start_rows(table, np.dtype(family.dtype)), 0).start(family)
+        own = RowSource(start_rows(table, np.dtype(family.dtype))).start(family)
         coef = intercept * np.asarray(own.eta)[:, None]
         start = self.charges.clip(np.append(coef - self._loose * coef[-1], own.extra))
         self.start = start * self._with_extras(layout.uses)
